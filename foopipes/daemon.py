@@ -10,8 +10,9 @@ from functools import cache
 from pathlib import Path
 from typing import Any, Literal
 
-from foopipes import services, tasks
+from foopipes import backends, connectors, tasks
 from foopipes.admin.reload import Reloader
+from foopipes.backends.sqlite.folder import open_data_folder
 from foopipes.config.definitions import Project
 from foopipes.config.loader import load_project
 from foopipes.core.lock import FolderLock
@@ -21,7 +22,6 @@ from foopipes.core.service import Host
 from foopipes.engine import call, collect, foreach
 from foopipes.engine.crashes import CrashJournal
 from foopipes.engine.engine import Engine, Observer
-from foopipes.services.sqlite.folder import open_data_folder
 
 log = logging.getLogger(__name__)
 
@@ -65,8 +65,8 @@ class Daemon:
 @cache
 def built_ins() -> Registry:
     registry = Registry()
-    registry.add_package(tasks)
-    registry.add_package(services)
+    for package in tasks, backends, connectors:
+        registry.add_package(package)
     for module in call, collect, foreach:
         registry.add_module(module)
     return registry

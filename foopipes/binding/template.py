@@ -23,7 +23,7 @@ _PREFIX = re.compile(r"\s*(\w[\w-]*):")
 
 
 @dataclass(frozen=True)
-class Source:
+class Lookup:
     """`[namespace:]path`: a path, and what it is followed from."""
 
     namespace: str | None
@@ -73,7 +73,7 @@ def namespace_root(namespace: str | None, path: Path, namespaces: Namespaces) ->
     return lambda item, _run: item.json
 
 
-def _store_source(store: str, written: Written, namespaces: Namespaces) -> Source:
+def _store_source(store: str, written: Written, namespaces: Namespaces) -> Lookup:
     """The key runs to the first `[`, where a path into its value may start. `a.b` is that key, or else `b` in `a`."""
     parts = scan(written)
     tail = parts[-1] if parts and isinstance(parts[-1], str) else ""
@@ -96,20 +96,20 @@ def _store_source(store: str, written: Written, namespaces: Namespaces) -> Sourc
 
     if fields:
         reads += (StoreRead(store, lambda _item, _run: outer),)
-    return Source(store, stored, parse_path(into_value or "$"), reads)
+    return Lookup(store, stored, parse_path(into_value or "$"), reads)
 
 
-def parse_source(written: Written, namespaces: Namespaces) -> Source:
+def parse_source(written: Written, namespaces: Namespaces) -> Lookup:
     namespace, rest = split_namespace(written, namespaces)
     if namespace is not None and namespace not in NAMESPACES:
         return _store_source(namespace, rest, namespaces)
     if any(isinstance(part, Expression) for part in scan(rest)):
         raise ArgumentError("a binding inside a binding works only in a store's key or in a default")
     path = parse_path(rest.text or ("$" if namespace else ""))
-    return Source(namespace, namespace_root(namespace, path, namespaces), path)
+    return Lookup(namespace, namespace_root(namespace, path, namespaces), path)
 
 
-def _lookup(source: Source) -> Reader:
+def _lookup(source: Lookup) -> Reader:
     """Gives the value or `MISSING`; for a path with a wildcard or filter, the list of matches."""
     root, path, start = source.root, source.path, source.path.start
     if source.namespace is not None or not path.keys:

@@ -58,10 +58,10 @@ def pack_body(item: Item) -> tuple[bytes, bool]:
 def pack_context(message: Message) -> bytes | None:
     """One line of JSON with all but the id, topic, time, headers and data. None if there is nothing else."""
     item = message.item
-    if not item.metadata and not item.facts and item.fields is MISSING and message.envelope is PLAIN:
+    if not item.metadata and not item.system_metadata and item.last_json is MISSING and message.envelope is PLAIN:
         return None
-    fields = UNSET if item.fields is MISSING else item.fields
-    metadata, facts = dict(item.metadata) or None, dict(item.facts) or None
+    fields = UNSET if item.last_json is MISSING else item.last_json
+    metadata, facts = dict(item.metadata) or None, dict(item.system_metadata) or None
     return _encode(_Context(FORMAT_VERSION, metadata, facts, fields, message.envelope))
 
 

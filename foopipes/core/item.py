@@ -54,36 +54,38 @@ class Item(Struct, frozen=True):
     """A JSON value, or bytes. Bytes never stand inside a JSON value."""
     metadata: Mapping[str, Any] = EMPTY
     """What was `set`. It travels with a published message."""
-    facts: Mapping[str, Any] = EMPTY
+    system_metadata: Mapping[str, Any] = EMPTY
     """The metadata that Foopipes adds (`response`, `error`, `route`, `headers`). Publishing leaves it behind."""
-    fields: Any = MISSING
+    last_json: Any = MISSING
     """While `data` is bytes: the last JSON data, which bindings go on reading."""
     place: str | None = None
     """Where in the input this came from, such as `orders.csv, line 7`."""
-    trail: tuple[int, ...] = ()
+    fanout_path: tuple[int, ...] = ()
     """Which output this is of each fan-out on its way. The engine keeps it; `itemId` is made from it."""
     claims: tuple[Claim, ...] = ()
 
     @property
     def json(self) -> Any:
         """What bindings and paths read: the data, or while that is bytes the last JSON data, or `MISSING`."""
-        return self.fields if type(self.data) is bytes else self.data
+        return self.last_json if type(self.data) is bytes else self.data
 
     def with_data(self, data: Any, place: str | None = None) -> "Item":
-        fields = self.json if type(data) is bytes else MISSING
-        return Item(data, self.metadata, self.facts, fields, place or self.place, self.trail, self.claims)
+        last_json = self.json if type(data) is bytes else MISSING
+        return Item(
+            data, self.metadata, self.system_metadata, last_json, place or self.place, self.fanout_path, self.claims
+        )
 
     def with_json(self, value: Any) -> "Item":
         """Replaces what `json` gives, and keeps any bytes."""
-        return replace(self, fields=value) if type(self.data) is bytes else self.with_data(value)
+        return replace(self, last_json=value) if type(self.data) is bytes else self.with_data(value)
 
     def with_metadata(self, name: str, value: Any) -> "Item":
         return replace(self, metadata={**self.metadata, name: value})
 
-    def with_fact(self, name: str, value: Any) -> "Item":
+    def with_system_metadata(self, name: str, value: Any) -> "Item":
         # Bindings read `metadata` first, and the newest value must win.
         metadata = {k: v for k, v in self.metadata.items() if k != name} if name in self.metadata else self.metadata
-        return replace(self, metadata=metadata, facts={**self.facts, name: value})
+        return replace(self, metadata=metadata, system_metadata={**self.system_metadata, name: value})
 
     def with_claim(self, claim: Claim) -> "Item":
         return replace(self, claims=(*self.claims, claim))

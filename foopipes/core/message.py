@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, Literal
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from foopipes.core import clock
 from foopipes.core.ids import stable_id
@@ -38,7 +38,7 @@ class Resume(Struct, frozen=True, omit_defaults=True):
     """The item is a row that the last of `steps` could not read, so it needs new data and goes on after that step."""
     event: Any = None
     attributes: dict[str, Any] = {}
-    trail: tuple[int, ...] = ()
+    fanout_path: tuple[int, ...] = field(default=(), name="trail")
     place: str | None = None
     empty: bool = False
     aborted: bool = False
@@ -68,11 +68,11 @@ class Message(Struct, frozen=True):
     id: str
     topic: str
     item: Item
-    """A queue keeps its `data`, `metadata`, `facts` and `fields`."""
+    """A queue keeps its `data`, `metadata`, `system_metadata` and `last_json`."""
     time: float
     envelope: Envelope = PLAIN
     headers: Mapping[str, Any] | None = None
-    """For a broker that has headers. The subscriber finds them in `item.facts["headers"]`."""
+    """For a broker that has headers. The subscriber finds them in `item.system_metadata["headers"]`."""
 
 
 class Reply(Struct, frozen=True):

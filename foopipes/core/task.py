@@ -45,7 +45,7 @@ class RunContext(ABC):
     """By store and key: the values that the binding being evaluated reads, None for a key that was never set."""
 
     def item_id(self, item: Item) -> str:
-        return stable_id(self.message.id, self.record.pipeline, self.scope, item.trail)
+        return stable_id(self.message.id, self.record.pipeline, self.scope, item.fanout_path)
 
     def metadata_value(self, item: Item, name: str) -> Any:
         """One name of the `metadata` namespace, or `MISSING`."""
@@ -55,7 +55,9 @@ class RunContext(ABC):
             case "topic":
                 return self.message.topic
             case "messageId":
-                return item.facts.get(name, self.message.id)  # another sender's own id, which need not be unique
+                return item.system_metadata.get(
+                    name, self.message.id
+                )  # another sender's own id, which need not be unique
             case "itemId":
                 return self.item_id(item)
             case "runId":
@@ -64,11 +66,13 @@ class RunContext(ABC):
                 return self.record.pipeline
             case "now":
                 return clock.iso(clock.now())
-        return item.facts.get(name, MISSING)
+        return item.system_metadata.get(name, MISSING)
 
     def metadata(self, item: Item) -> dict[str, Any]:
         """The whole `metadata` namespace."""
-        return {name: self.metadata_value(item, name) for name in (*_RUN_METADATA, *item.facts, *item.metadata)}
+        return {
+            name: self.metadata_value(item, name) for name in (*_RUN_METADATA, *item.system_metadata, *item.metadata)
+        }
 
     def position(self, step_position: str, item: Item) -> str:
         """The config line, with the place in the input where one is known."""

@@ -25,9 +25,11 @@ _SMALL_EVENT_BYTES = 64 * 1024
 def item_letter(failed: StepFailure, step: StepRef, run: Run, *, malformed: bool) -> DeadLetter:
     item, record, cause = failed.item, run.record, run.message.envelope
     steps = (*(run.calls or ()), step)
-    resume = Resume(None, steps, malformed, _kept_event(run), dict(run.attributes), item.trail, item.place)
+    resume = Resume(None, steps, malformed, _kept_event(run), dict(run.attributes), item.fanout_path, item.place)
     envelope = Envelope(trigger=cause.trigger, quiet=cause.quiet, replays=cause.replays, resume=resume)
-    message = replace(run.message, item=Item(item.data, item.metadata, item.facts, item.fields), envelope=envelope)
+    message = replace(
+        run.message, item=Item(item.data, item.metadata, item.system_metadata, item.last_json), envelope=envelope
+    )
     letter_id = stable_id(run.item_id(item), step.pipeline, step.address, cause.replays)
     return DeadLetter(letter_id, record.pipeline, "item", failed.failure, message, clock.now(), run_id=record.id)
 

@@ -126,10 +126,12 @@ class Attempt:
     def _take(self, output: Any, number: int) -> Awaitable[None] | None:
         self.has_output = True
         if type(output) is Item:
-            return self._hand_on(replace(output, trail=(*self._input.trail, number)) if self._step.fans_out else output)
+            return self._hand_on(
+                replace(output, fanout_path=(*self._input.fanout_path, number)) if self._step.fans_out else output
+            )
         if type(output) is not Malformed:
             raise TaskError(f"the task yielded a {type(output).__name__}; it must yield an Item")
-        row = replace(output.item, trail=(*self._input.trail, number))
+        row = replace(output.item, fanout_path=(*self._input.fanout_path, number))
         if not self._step.can_set_aside(row, self._run):
             raise output.error
         return self._step.set_aside(output.error, row, self._run, malformed=True)
@@ -197,7 +199,7 @@ class RoutingAttempt(Attempt):
         if not options.keep_result:
             return self._make_room() if len(self._publishes) >= MOST_PUBLISHES else None
         if options.into:
-            copy = replace(output, data=self._input.data, fields=self._input.fields)
+            copy = replace(output, data=self._input.data, last_json=self._input.last_json)
             output = options.into.put(embeddable(output.data), copy, self._run)
         if self._branches is None:
             return self._go_on(output, awaited)

@@ -98,7 +98,7 @@ async def called_outputs(
     outputs = _Outputs()
     called = _called_run(callee, item, run, address, outputs)
     if resume:
-        called.trail = item.trail[:-1]
+        called.fanout_path = item.fanout_path[:-1]
     task = asyncio.create_task(callee.execute(item, called, resume))
     task.add_done_callback(lambda _: outputs.ready.set())
     try:

@@ -77,9 +77,11 @@ class Collect(Task, names="collect", default="size"):
         if not gathering or not (first := gathering.first):
             return None
         run.gathered[self._address] = _Gathering()
-        trail = run.trail if gathering.whole else first.trail  # a count would start again in a replay
+        fanout_path = run.fanout_path if gathering.whole else first.fanout_path  # a count would start again in a replay
         claims = tuple(gathering.claims)
-        return _released_after(Item(gathering.values, first.metadata, first.facts, trail=trail, claims=claims))
+        return _released_after(
+            Item(gathering.values, first.metadata, first.system_metadata, fanout_path=fanout_path, claims=claims)
+        )
 
     def discard(self, run: Run) -> None:
         for claim in run.gathered.pop(self._address, _Gathering()).claims:

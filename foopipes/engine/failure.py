@@ -37,7 +37,7 @@ class StepFailure(Exception):
 
     @property
     def item_with_error(self) -> Item:
-        return self.item.with_fact("error", to_builtins(self.failure))
+        return self.item.with_system_metadata("error", to_builtins(self.failure))
 
 
 class RunFailure(Exception):

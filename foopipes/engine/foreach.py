@@ -68,7 +68,9 @@ class ForEach(Task, names="foreach", default="path"):
         total = success = 0
         try:
             for value in matches:
-                success += await self._process(replace(item.with_data(value), trail=(*item.trail, total)), run)
+                success += await self._process(
+                    replace(item.with_data(value), fanout_path=(*item.fanout_path, total)), run
+                )
                 total += 1
                 if not total % PAUSE_EVERY_OUTPUTS:
                     await asyncio.sleep(0)
@@ -87,6 +89,6 @@ class ForEach(Task, names="foreach", default="path"):
             await chains[self._address, "on_exception"].run(failed.item_with_error, run.branch(match, None))
             return False
         if verdict.success is None:
-            message = f"onProcess ended with no `success` for match {match.trail[-1] + 1}, which counts as failed"
+            message = f"onProcess ended with no `success` for match {match.fanout_path[-1] + 1}, which counts as failed"
             run.report("warning", "NoSuccess", message, run.position(self._position, match))
         return bool(verdict.success)

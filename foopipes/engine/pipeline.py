@@ -82,7 +82,7 @@ class Pipeline:
                 except Abort as raised:
                     failed, abort = None, raised
             if self._finally and whole_run:
-                last = replace(item, facts=failed.item_with_error.facts) if failed else item
+                last = replace(item, system_metadata=failed.item_with_error.system_metadata) if failed else item
                 if late := await self._clean_up(self._finally, last, run, failed):
                     failed, stopped_in = late, "finally"
         finally:

@@ -67,6 +67,7 @@ class Run(RunContext):
         "counts",
         "empty",
         "event",
+        "fanout_path",
         "fetched",
         "gathered",
         "host",
@@ -80,7 +81,6 @@ class Run(RunContext):
         "sink",
         "state",
         "task",
-        "trail",
         "whole",
     )
 
@@ -102,7 +102,7 @@ class Run(RunContext):
         self.counts = pipeline.tally(record)
         self.calls: tuple[StepRef, ...] | None = ()
         """The `pipeline` steps that led here, or None where a replayed item could not find its way back."""
-        self.trail: tuple[int, ...] = ()
+        self.fanout_path: tuple[int, ...] = ()
         """Of the item that the pipeline or chain was given. A longer one came out of a fan-out in it."""
         self.sink: Stage | None = None
         """Also gets what leaves `do`, or the end of a chain inside `foreach`."""
@@ -115,7 +115,7 @@ class Run(RunContext):
 
     def branch(self, item: Item, sink: Stage | None) -> "Run":
         branch = copy.copy(self)
-        branch.trail, branch.sink, branch.gathered, branch.outstanding = item.trail, sink, {}, None
+        branch.fanout_path, branch.sink, branch.gathered, branch.outstanding = item.fanout_path, sink, {}, None
         return branch
 
     def interrupt(self, reason: str) -> bool:
@@ -148,7 +148,7 @@ class Run(RunContext):
         envelope = _QUIET if cause.quiet else PLAIN
         if wait:
             envelope = Envelope(waiting=(*cause.waiting, self.record.pipeline), quiet=cause.quiet)
-        carried = Item(item.data, item.metadata, EMPTY, item.fields)
+        carried = Item(item.data, item.metadata, EMPTY, item.last_json)
         message = Message(new_id(), topic, carried, clock.now(), envelope, headers)
         return router.publish_and_wait(message, service, defer) if wait else router.publish(message, service, defer)
 

@@ -120,7 +120,7 @@ def _restored(resume: Resume, item: Item, run: Run) -> Item:
     if not resume.steps:
         return item
     run.event = resume.event
-    return replace(item, trail=resume.trail, place=resume.place)
+    return replace(item, fanout_path=resume.fanout_path, place=resume.place)
 
 
 async def _finish_writes(run: Run) -> None:
@@ -134,7 +134,7 @@ def _dead_letter(job: Job, record: RunRecord, error: Failure, resume: Resume | N
     if job.delivery and job.delivery.problem:
         resume = Resume(malformed=True)
     message = replace(job.message, envelope=replace(job.message.envelope, resume=resume))
-    letter_id = stable_id(message.id, record.pipeline, message.envelope.replays, resume.trail if resume else ())
+    letter_id = stable_id(message.id, record.pipeline, message.envelope.replays, resume.fanout_path if resume else ())
     return DeadLetter(letter_id, record.pipeline, reason, error, message, clock.now(), run_id=record.id)
 
 

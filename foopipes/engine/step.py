@@ -193,7 +193,7 @@ class CompiledStep:
         return None
 
     def can_set_aside(self, item: Item, run: Run) -> bool:
-        fanned_out = len(item.trail) > len(run.trail)
+        fanned_out = len(item.fanout_path) > len(run.fanout_path)
         return self.isolable and fanned_out and run.calls is not None and run.pipeline.continue_on_error
 
     async def set_aside(self, error: Exception, item: Item, run: Run, *, malformed: bool = False) -> None:

@@ -30,23 +30,23 @@ class QueueContract(DeadLetterContract):
         assert [(type(data), data) for data in await node.drain(len(BODIES))] == [(type(b), b) for b in BODIES]
 
     async def test_a_message_arrives_whole_but_without_its_place_in_the_run(self, node: Node) -> None:
-        resume = Resume(steps=(StepRef("first", "do.1", "log"),), event={"n": 1}, trail=(3,))
+        resume = Resume(steps=(StepRef("first", "do.1", "log"),), event={"n": 1}, fanout_path=(3,))
         envelope = Envelope(trigger="hook", reply_to="somebody", waiting=("second",), replays=1, resume=resume)
-        item = Item(b"body", {"set": [1]}, {"route": {"id": "7"}}, {"n": None}, place="line 3", trail=(1, 2))
+        item = Item(b"body", {"set": [1]}, {"route": {"id": "7"}}, {"n": None}, place="line 3", fanout_path=(1, 2))
         sent = Message(new_id(), "one", item, clock.now(), envelope)
         await node.publish(sent)
         [delivery] = await take(node.consume(), 1)
         got = delivery.message
         assert (got.id, got.topic, got.envelope, delivery.problem) == (sent.id, "one", envelope, None)
         assert got.time == pytest.approx(sent.time, abs=1)
-        assert got.item.facts["route"] == {"id": "7"}
-        assert replace(got.item, facts=item.facts) == replace(item, place=None, trail=())
+        assert got.item.system_metadata["route"] == {"id": "7"}
+        assert replace(got.item, system_metadata=item.system_metadata) == replace(item, place=None, fanout_path=())
         assert delivery.size >= len(b"body")
 
     async def test_headers_arrive_as_a_fact(self, node: Node) -> None:
         await node.publish(replace(message(1), headers={"x-tenant": "a", "x-try": 2}))
         [delivery] = await take(node.consume(), 1)
-        assert delivery.message.item.facts["headers"] == {"x-tenant": "a", "x-try": 2}
+        assert delivery.message.item.system_metadata["headers"] == {"x-tenant": "a", "x-try": 2}
 
     async def test_messages_land_in_the_order_of_the_calls(self, node: Node) -> None:
         for publishing in reversed([node.publish(message(n)) for n in range(1500)]):

@@ -9,7 +9,7 @@ from typing import Any, Generic, TypeVar
 import pytest
 
 from foopipes.api import Host, Secrets, Service
-from foopipes.services.sqlite.folder import open_data_folder
+from foopipes.backends.sqlite.folder import open_data_folder
 
 S = TypeVar("S", bound=Service)
 

@@ -4,7 +4,7 @@ import asyncio
 from contextlib import asynccontextmanager
 
 from foopipes.api import Host, Lease, Outlet, Secrets
-from foopipes.services.sqlite.folder import open_data_folder
+from foopipes.backends.sqlite.folder import open_data_folder
 
 
 class Election:

@@ -42,7 +42,7 @@ def masked(data: Any, secrets: Secrets) -> Any:
 
 
 def payload(item: Item, secrets: Secrets, *, whole: bool) -> Payload:
-    data, metadata, truncated = item.data, {**item.facts, **item.metadata}, False
+    data, metadata, truncated = item.data, {**item.system_metadata, **item.metadata}, False
     if not whole:
         for_data, for_metadata = _Clipper(secrets), _Clipper(secrets)
         data, metadata = for_data.clip(data), for_metadata.clip(metadata)

@@ -8,7 +8,7 @@ from typing import Any
 
 from foopipes.binding.python.failures import as_failure
 from foopipes.binding.python.fields import Fields
-from foopipes.binding.python.run import Run, own_position, save_changes
+from foopipes.binding.python.run import ScriptRun, own_position, save_changes
 from foopipes.binding.python.source import GIVEN_NAMES, STANDARD_IMPORTS, Outline, build_function, syntax_checked
 from foopipes.binding.python.values import copy_json
 from foopipes.core.code import Code
@@ -33,7 +33,7 @@ def compile_condition(code: Code, config: Mapping[str, Any]) -> Callable[[Item, 
 
     def test(item: Item, context: RunContext) -> bool:
         values = (item.data, context.metadata(item) if uses_metadata else None, constants)
-        run = Run(context, item, position) if uses_run else None
+        run = ScriptRun(context, item, position) if uses_run else None
         try:
             holds = bool(function(*(copy_json(values, Fields) if copies else values), run))
             if run and copies:

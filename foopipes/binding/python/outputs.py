@@ -7,7 +7,7 @@ from typing import Any
 from foopipes.binding.python.calls import call_function
 from foopipes.binding.python.failures import as_failure
 from foopipes.binding.python.importing import is_users_file
-from foopipes.binding.python.run import Run, own_position, refresh_attributes, save_changes
+from foopipes.binding.python.run import ScriptRun, own_position, refresh_attributes, save_changes
 from foopipes.binding.python.values import to_data
 from foopipes.core.errors import TaskError
 from foopipes.core.item import Item
@@ -21,8 +21,8 @@ class CodeCall:
 
     def __init__(self, item: Item, context: RunContext, step_position: str, file: str | None = None) -> None:
         self.item, self._file = item, file
-        self.run = Run(context, item, step_position)
-        self._among_others = bool(item.trail)
+        self.run = ScriptRun(context, item, step_position)
+        self._among_others = bool(item.fanout_path)
 
     def inline(self, function: Callable[..., Any], *args: Any) -> Item | None:
         """For a plain function that is known not to block."""

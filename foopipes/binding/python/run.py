@@ -21,16 +21,16 @@ class _Recorded:
     def __set_name__(self, owner: type, name: str) -> None:
         self._name = name
 
-    def __get__(self, run: "Run", owner: type) -> Any:
+    def __get__(self, run: "ScriptRun", owner: type) -> Any:
         catch_up()
         return getattr(run._context.record, self._name)
 
-    def __set__(self, run: "Run", value: Any) -> None:
+    def __set__(self, run: "ScriptRun", value: Any) -> None:
         catch_up()
         setattr(run._context.record, self._name, _text(value))
 
 
-class Run:
+class ScriptRun:
     """One call's view of the run. Its slots make a misspelt assignment fail."""
 
     __slots__ = ("_context", "_item", "_position", "_shared", "_step")
@@ -104,12 +104,12 @@ class Run:
         )
 
 
-def own_position(run: Run) -> str | None:
+def own_position(run: ScriptRun) -> str | None:
     """What this call has set `position` to so far, if anything."""
     return run._position
 
 
-def save_changes(run: Run, position: str | None, *, among_others: bool = False) -> None:
+def save_changes(run: ScriptRun, position: str | None, *, among_others: bool = False) -> None:
     """On the loop, when the code has given an output or ended. Raises `TaskError` for attributes that are not JSON.
 
     `among_others` is for a fan-out, where each output carries its own position: on the record, it would be blamed for
@@ -122,7 +122,7 @@ def save_changes(run: Run, position: str | None, *, among_others: bool = False) 
         run._shared.save()
 
 
-def refresh_attributes(run: Run) -> None:
+def refresh_attributes(run: ScriptRun) -> None:
     """For code that holds on to `run.attributes` while other steps set them."""
     if run._shared:
         run._shared.refresh()

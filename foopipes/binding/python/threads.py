@@ -52,7 +52,7 @@ class _Pool(Executor):
 _POOL = _Pool()
 
 
-class _Call:
+class _ThreadCall:
     """Holds the outcome itself, because a future alters some exceptions and refuses others."""
 
     def __init__(self, function: Callable[[], Any]) -> None:
@@ -86,7 +86,7 @@ class _Call:
 
 async def in_thread(function: Callable[[], Any]) -> Any:
     """Cancelling returns at once. The function then has a second to finish before it is interrupted."""
-    loop, call = asyncio.get_running_loop(), _Call(function)
+    loop, call = asyncio.get_running_loop(), _ThreadCall(function)
     try:
         await loop.run_in_executor(_POOL, call)
     except asyncio.CancelledError:

@@ -39,7 +39,7 @@ class PythonFunction:
         self._position, self._delivering = setup.position, setup.delivering
 
     def call(self, item: Item, run: RunContext, args: Mapping[str, Any]) -> Outputs:
-        call = _Call(item, run, self._position)
+        call = _ModuleCall(item, run, self._position)
         context = [Context(call, run, args, self._delivering)] if self._takes_context else []
         return call.outputs(self._function, copy_json(item.data), *context)
 
@@ -54,7 +54,7 @@ def _takes(function: Callable[..., Any], count: int) -> bool:
     return True
 
 
-class _Call(CodeCall):
+class _ModuleCall(CodeCall):
     def __init__(self, item: Item, run: RunContext, position: str) -> None:
         super().__init__(item, run, position)
         self.unfinished: dict[object, str] = {}
@@ -69,7 +69,7 @@ class _Call(CodeCall):
 class Context:
     """The second argument of a module's function."""
 
-    def __init__(self, call: _Call, run: RunContext, args: Mapping[str, Any], delivering: bool) -> None:
+    def __init__(self, call: _ModuleCall, run: RunContext, args: Mapping[str, Any], delivering: bool) -> None:
         self.args: dict[str, Any] = copy_json(args)
         self.topic = run.message.topic
         self.run = call.run

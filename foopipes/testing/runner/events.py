@@ -4,6 +4,8 @@ import asyncio
 import hashlib
 from typing import Any
 
+from foopipes.connectors.filewatcher import FileWatcher
+from foopipes.connectors.listener import HttpListener
 from foopipes.core import clock
 from foopipes.core.errors import FoopipesError
 from foopipes.core.ids import new_id
@@ -12,8 +14,6 @@ from foopipes.core.message import Message
 from foopipes.core.topics import STARTED
 from foopipes.engine.engine import Engine
 from foopipes.engine.triggers import RunningTrigger
-from foopipes.services.filewatcher import FileWatcher
-from foopipes.services.listener import HttpListener
 from foopipes.testing.runner import targets
 from foopipes.testing.runner.format import Event
 from foopipes.testing.runner.values import as_bytes
@@ -51,7 +51,7 @@ class Player:
 
     async def _start_listeners(self) -> None:
         if listeners := [outlet for outlet in self._outlets.values() if isinstance(outlet.trigger, HttpListener)]:
-            from foopipes.services.listener.server import WebhookServer
+            from foopipes.connectors.listener.server import WebhookServer
             from foopipes.testing.runner.webhooks import PortlessServer
 
             self._world.replacements[WebhookServer] = PortlessServer

@@ -7,12 +7,12 @@ from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
+from foopipes.backends.memory import MemoryQueue
 from foopipes.core.item import MISSING
 from foopipes.core.message import DeadLetter
 from foopipes.core.queue import DeadLetters
 from foopipes.core.service import DataFolder
 from foopipes.core.store import Address, Documents
-from foopipes.services.memory import MemoryQueue
 
 
 def done() -> asyncio.Future[None]:

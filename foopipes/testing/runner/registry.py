@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection
 from functools import cache
 from typing import Any, Self
 
+from foopipes.connectors.http import HttpService
 from foopipes.core.files import Files
 from foopipes.core.queue import QueueService
 from foopipes.core.registry import Registry
@@ -11,7 +12,6 @@ from foopipes.core.service import Component
 from foopipes.core.store import Store
 from foopipes.core.task import Task
 from foopipes.daemon import built_ins
-from foopipes.services.http import HttpService
 from foopipes.tasks.command import Command
 from foopipes.testing.runner.services import CannedHttp, FilesInMemory, PluginService, QueueInMemory, StoreInMemory
 from foopipes.testing.runner.tasks import CannedCommand, CannedTask, GuardedTask

@@ -6,14 +6,14 @@ from contextlib import AsyncExitStack
 from typing import Any, cast
 from urllib.parse import urlsplit
 
+from foopipes.connectors.http import HttpService
+from foopipes.connectors.http.transport import Transport
 from foopipes.core.errors import TaskError
 from foopipes.core.http import HttpRequest, HttpResponse
 from foopipes.core.queue import Queue
 from foopipes.core.service import Host, Service
 from foopipes.core.store import Address
 from foopipes.formats import CsvWriter
-from foopipes.services.http import HttpService
-from foopipes.services.http.transport import Transport
 from foopipes.testing.runner.memory import done
 from foopipes.testing.runner.values import as_bytes, headers_for, parameters, parsed, parsed_body, url_fits
 from foopipes.testing.runner.world import World, world_of

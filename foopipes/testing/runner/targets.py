@@ -6,6 +6,11 @@ from pathlib import Path
 
 from foopipes.config.definitions import Project
 from foopipes.config.nodes import Problems
+from foopipes.connectors.filewatcher import FileWatcher
+from foopipes.connectors.filewatcher.pattern import Pattern
+from foopipes.connectors.listener import HttpListener
+from foopipes.connectors.scheduler import Scheduler
+from foopipes.connectors.tail import Tail
 from foopipes.core.queue import QueueService
 from foopipes.core.registry import Registry
 from foopipes.core.service import Service
@@ -13,11 +18,6 @@ from foopipes.core.store import Store
 from foopipes.core.suggest import did_you_mean
 from foopipes.core.topics import topic_matches
 from foopipes.core.trigger import Trigger
-from foopipes.services.filewatcher import FileWatcher
-from foopipes.services.filewatcher.pattern import Pattern
-from foopipes.services.listener import HttpListener
-from foopipes.services.scheduler import Scheduler
-from foopipes.services.tail import Tail
 from foopipes.testing.runner.format import Case, CaseFile, Event
 from foopipes.testing.runner.part import Part
 

@@ -10,13 +10,13 @@ from io import BytesIO
 from typing import Any
 from urllib.parse import quote
 
+from foopipes.connectors.listener.routes import split_path
+from foopipes.connectors.listener.server import WebhookServer
+from foopipes.connectors.listener.signatures import Signature
 from foopipes.core import clock
 from foopipes.core.errors import FoopipesError
 from foopipes.core.http import checked_headers
 from foopipes.core.ids import new_id
-from foopipes.services.listener.routes import split_path
-from foopipes.services.listener.server import WebhookServer
-from foopipes.services.listener.signatures import Signature
 from foopipes.testing.runner.format import Event
 from foopipes.testing.runner.values import as_bytes, headers_for, parsed_body
 

@@ -9,6 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NoReturn, TypeVar
 
+from foopipes.backends.memory import Leases, MemoryQueue
 from foopipes.config.definitions import Project
 from foopipes.config.nodes import Position
 from foopipes.core import clock
@@ -18,7 +19,6 @@ from foopipes.core.message import Message
 from foopipes.core.queue import DeadLetters, QueueService
 from foopipes.core.service import Host
 from foopipes.core.store import Address
-from foopipes.services.memory import Leases, MemoryQueue
 from foopipes.testing.runner.format import Canned, Case
 from foopipes.testing.runner.memory import MemoryFolder, done
 from foopipes.testing.runner.patterns import shown

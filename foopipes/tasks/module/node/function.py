@@ -36,10 +36,10 @@ class NodeFunction:
 
     async def call(self, item: Item, run: RunContext, args: Mapping[str, Any]) -> Ready:
         binary = type(item.data) is bytes
-        fields = item.fields if binary and isinstance(item.fields, dict) else {}
+        fields = item.last_json if binary and isinstance(item.last_json, dict) else {}
         context = {"args": dict(args), "metadata": {**fields, **run.metadata(item)}, "topic": run.message.topic}
         value = {"file": self._file, "name": self._name, "context": context, **({} if binary else {"data": item.data})}
-        call = _Call(item, run, self._delivering)
+        call = _NodeCall(item, run, self._delivering)
         worker = await run.host.shared(Workers).current(self._node, self._version)
         try:
             answer = await worker.call(value, item.data if binary else b"", call.start_request)
@@ -55,7 +55,7 @@ class NodeFunction:
         return call.item.with_data(_content(answer)) if answer.json else None
 
 
-class _Call:
+class _NodeCall:
     def __init__(self, item: Item, run: RunContext, delivering: bool) -> None:
         self.item = item
         self.requests: set[asyncio.Task[None]] = set()

@@ -43,7 +43,7 @@ class _Elsewhere(Executor):
 _ELSEWHERE = _Elsewhere()
 
 
-class Worker:
+class NodeWorker:
     def __init__(self, node: str, folder: Path) -> None:
         self.versions: dict[Path, Version] = {}
         self.retired = False
@@ -176,10 +176,10 @@ class Workers:
 
     def __init__(self, host: Host) -> None:
         self._folder = host.folder
-        self._current: Worker | None = None
-        self._alive: set[Worker] = set()
+        self._current: NodeWorker | None = None
+        self._alive: set[NodeWorker] = set()
 
-    async def current(self, node: str, version: Version) -> Worker:
+    async def current(self, node: str, version: Version) -> NodeWorker:
         if self._current:
             await self._current.cleared()
             # Node.js cannot unload a module. Runs that began before a reload must not replace the worker once more.
@@ -187,7 +187,7 @@ class Workers:
             if known.digest != version.digest and known.loaded < version.loaded:
                 self._current.retire()
         if not self._current or self._current.retired:
-            worker = self._current = Worker(node, self._folder)
+            worker = self._current = NodeWorker(node, self._folder)
             worker.versions[version.file] = version
             self._alive.add(worker)
             worker.life.add_done_callback(lambda _: self._alive.discard(worker))

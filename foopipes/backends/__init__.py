@@ -1,0 +1,1 @@
+"""Where messages and state are kept: the data folder, RabbitMQ, or memory."""

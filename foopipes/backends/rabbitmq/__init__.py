@@ -1,0 +1,93 @@
+"""The `rabbitmq` service. docs/rabbitmq.md describes what it keeps in the broker."""
+
+import ssl
+from pathlib import Path
+from typing import ClassVar, Literal
+from urllib.parse import unquote, urlsplit
+
+from foopipes.api import ArgumentError, Host, Queue, QueueService
+from foopipes.backends.rabbitmq.layout import MAX_GROUP_BYTES, MAX_NAME_BYTES, Layout
+
+
+class RabbitMq(QueueService, names="rabbitmq"):
+    """A queue in RabbitMQ. Name it `queue`, and every process that runs the config shares the work.
+
+    Each pipeline has one queue, `<group>.<id>`. Bodies are the plain data, which any AMQP client can send and read.
+
+    ```yaml
+    services:
+      queue: { type: rabbitmq, url: "amqp://guest:guest@localhost/", group: shop }
+    pipelines:
+      - id: orders
+        when: [{ queue: "order.*" }]
+        to: [log]
+    ```
+    """
+
+    replicated: ClassVar[bool] = True
+
+    url: str = "amqp://localhost/"
+    """`amqp://user:password@host:port/vhost`, or `amqps://` for TLS."""
+    group: str
+    """Starts the name of every queue. Replicas share it; two configs with one group take each other's messages."""
+    exchange: str = "foopipes"
+    """The topic exchange that messages are published to."""
+    queue_type: Literal["quorum", "classic"] = "quorum"
+    """Of the pipelines' queues. The broker cannot change it for a queue that exists."""
+    declare: bool = True
+    """False declares nothing, and uses an exchange of any type and queues that someone else made."""
+    ca_certs: str | None = None
+    """A PEM file of certificate authorities to trust, in place of the system's."""
+
+    def prepare(self, folder: Path) -> None:
+        if not 0 < len(self.group.encode()) <= MAX_GROUP_BYTES:
+            raise ArgumentError(f"the group must be from 1 to {MAX_GROUP_BYTES} bytes long", "group")
+        if len(self.exchange.encode()) > MAX_NAME_BYTES:
+            raise ArgumentError(f"the exchange's name is longer than the limit of {MAX_NAME_BYTES} bytes", "exchange")
+        if self.declare and not self.exchange:
+            raise ArgumentError("the default exchange has no topics: name another, or set `declare: false`", "exchange")
+        _check_url(self.url)
+        self._ca_file = folder / self.ca_certs.replace("\\", "/") if self.ca_certs else None
+        if self._ca_file:
+            if urlsplit(self.url).scheme != "amqps":
+                raise ArgumentError("caCerts needs an amqps url", "ca_certs")
+            try:
+                ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_verify_locations(self._ca_file)
+            except OSError as error:
+                raise ArgumentError(f"cannot read certificates from {self.ca_certs}: {error}", "ca_certs") from None
+
+    async def open(self, host: Host) -> None:
+        from foopipes.backends.rabbitmq.broker import Broker
+        from foopipes.backends.rabbitmq.queue import GuestQueue, OwnQueue
+
+        if password := urlsplit(self.url).password:
+            host.secrets.add(password)
+            host.secrets.add(unquote(password))
+        self._broker = Broker(self.url, self._ca_file, Layout(self.group, self.exchange, self.queue_type, self.declare))
+        self._queue = (OwnQueue if self.declare else GuestQueue)(self.name, self._broker, host)
+
+    @property
+    def queue(self) -> Queue:
+        return self._queue
+
+    @property
+    def problem(self) -> str | None:
+        return self._broker.problem
+
+    async def close(self) -> None:
+        await self._queue.close()
+
+
+def _check_url(url: str) -> None:
+    # No message repeats the URL, since it holds a password.
+    try:
+        parts = urlsplit(url)
+        valid = parts.scheme in ("amqp", "amqps") and parts.hostname and parts.port != 0
+    except ValueError:
+        valid = False
+    if not valid or "@" in parts.path + parts.query + parts.fragment:
+        raise ArgumentError(
+            "the url must be amqp://user:password@host:port/vhost or amqps://..., "
+            "with any of / ? # @ in the password or the vhost percent-encoded",
+            "url",
+        )

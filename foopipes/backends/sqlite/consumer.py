@@ -1,0 +1,111 @@
+"""Taking messages writes nothing: a cursor in memory says how far a pipeline has read."""
+
+import asyncio
+import binascii
+import json
+import sqlite3
+from collections import deque
+from collections.abc import Awaitable, Callable
+from functools import partial
+
+from foopipes.api import Consumer, Delivery
+from foopipes.backends.sqlite.database import Lane
+from foopipes.backends.sqlite.records import unpack_record
+from foopipes.backends.sqlite.transaction import PAGE_BYTES, PAGE_ROWS
+
+# A page comes back as one row, for the reason given in transaction.py. Large records are fetched one by one.
+_LARGE = PAGE_BYTES // PAGE_ROWS
+_PAGE = f"""
+    SELECT group_concat(position), group_concat(size), group_concat(digits, '') FROM (
+        SELECT position, length(record) AS size, CASE WHEN length(record) < {_LARGE} THEN hex(record) END AS digits
+        FROM messages WHERE pipeline = ? AND position > ? ORDER BY position LIMIT {PAGE_ROWS})"""
+
+Page = list[tuple[int, bytes]]
+
+
+def _read_page(pipeline: str, after: int, connection: sqlite3.Connection) -> tuple[Page, bool]:
+    """The next records, and whether there may be more."""
+    positions, sizes, digits = connection.execute(_PAGE, (pipeline, after)).fetchone()
+    small = binascii.unhexlify(digits or "")
+    page: Page = []
+    at = total = 0
+    for position, size in zip(json.loads(f"[{positions or ''}]"), json.loads(f"[{sizes or ''}]"), strict=True):
+        if size < _LARGE:
+            record = small[at : (at := at + size)]
+        else:
+            [record] = connection.execute("SELECT record FROM messages WHERE position = ?", (position,)).fetchone()
+        page.append((position, record))
+        if (total := total + size) >= PAGE_BYTES:
+            return page, True
+    return page, len(page) == PAGE_ROWS
+
+
+class SqliteConsumer(Consumer):
+    def __init__(
+        self, lane: Lane, pipeline: str, forget: Callable[[int], None], leave: Callable[[Consumer], Awaitable[None]]
+    ) -> None:
+        self._lane = lane
+        self._pipeline = pipeline
+        self._forget = forget
+        self._leave = leave
+        self._cursor = 0
+        self._ahead: deque[tuple[int, bytes]] = deque()
+        self._ahead_bytes = 0
+        self._may_have_more = True
+        self._reading: asyncio.Future[tuple[Page, bool]] | None = None
+        self._failure: BaseException | None = None
+        self._changed = asyncio.Event()
+
+    def wake(self) -> None:
+        """Messages for this pipeline have been committed."""
+        self._may_have_more = True
+        self._changed.set()
+
+    async def take(self, most: int) -> list[Delivery]:
+        while not self._ahead:
+            if failure := self._failure:
+                self._failure = None
+                raise failure
+            self._read_ahead()
+            self._changed.clear()
+            await self._changed.wait()
+        taken: list[Delivery] = []
+        size = 0
+        while self._ahead and len(taken) < most and size < PAGE_BYTES:
+            position, record = self._ahead.popleft()
+            size += len(record)
+            taken.append(unpack_record(position, record))
+        self._ahead_bytes -= size
+        # After a large message the next may be as large, and is better left on disk until it is asked for.
+        if len(self._ahead) < PAGE_ROWS and self._ahead_bytes + size < PAGE_BYTES:
+            self._read_ahead()
+        return taken
+
+    def acknowledge(self, delivery: Delivery) -> None:
+        self._forget(delivery.tag)
+
+    async def close(self) -> None:
+        if self._reading:
+            self._reading.cancel()
+        self._ahead.clear()
+        self._may_have_more = False
+        await self._leave(self)
+
+    def _read_ahead(self) -> None:
+        if self._may_have_more and not self._reading:
+            self._may_have_more = False
+            self._reading = self._lane.run(partial(_read_page, self._pipeline, self._cursor))
+            self._reading.add_done_callback(self._keep)
+
+    def _keep(self, reading: asyncio.Future[tuple[Page, bool]]) -> None:
+        if reading.cancelled():
+            return
+        self._reading = None
+        self._failure = reading.exception()
+        page, more = ([], True) if self._failure else reading.result()
+        self._may_have_more |= more
+        if page:
+            self._cursor = page[-1][0]
+            self._ahead.extend(page)
+            self._ahead_bytes += sum(len(record) for _, record in page)
+        self._changed.set()

@@ -1,0 +1,182 @@
+"""Group commit on one thread, and waiting out a disk that cannot be written."""
+
+import asyncio
+import itertools
+import logging
+import sqlite3
+from collections.abc import Awaitable, Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
+from typing import Any, Self, TypeVar
+
+from foopipes.api import Batcher, TaskError, UnavailableError, backoff, is_set_within
+from foopipes.backends.sqlite import schema
+from foopipes.backends.sqlite.disk import Disk
+from foopipes.backends.sqlite.transaction import Effect, Operation, Row, Statement, Writer
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+_BATCH_OPERATIONS = 4096
+_MAY_PASS = {sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_READONLY, sqlite3.SQLITE_CANTOPEN}
+_DAMAGE = {sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB}
+
+
+class Lane:
+    """Operations that take effect in the order of the calls. One that the disk cannot take holds up the rest."""
+
+    def __init__(self, commit: Callable[["Lane", list[Operation]], Awaitable[list[Any]]]) -> None:
+        self._batcher: Batcher[Operation] = Batcher(partial(commit, self), _BATCH_OPERATIONS)
+        self.held = asyncio.Event()
+
+    def write(
+        self, statement: Statement, rows: Sequence[Row], size: int = 0, committed: Callable[[], None] | None = None
+    ) -> asyncio.Future[None]:
+        return self._batcher.submit(Operation(statement, statement.effect, rows, size, committed))
+
+    def run(
+        self,
+        work: Callable[[sqlite3.Connection], T],
+        effect: Effect = Effect.READS,
+        committed: Callable[[], None] | None = None,
+    ) -> asyncio.Future[T]:
+        """`work` runs on the database's thread, and again if its transaction fails."""
+        return self._batcher.submit(Operation(work, effect, committed=committed))
+
+    def select(self, sql: str, *values: object) -> asyncio.Future[list[Any]]:
+        return self.run(lambda connection: connection.execute(sql, values).fetchall())
+
+    async def catch_up(self) -> None:
+        """Returns once the earlier operations are done, or are waiting for the disk."""
+        either: list[asyncio.Future[Any]] = [self.run(lambda _: None), asyncio.ensure_future(self.held.wait())]
+        try:
+            await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            for future in either:
+                if not future.cancel():
+                    future.exception()
+
+    async def flush(self) -> None:
+        await self._batcher.flush()
+
+
+class Database:
+    """`ordered` is the lane for whatever adds data or must see it. `express` is for consuming and deleting.
+
+    They are two so that space can be freed while writes wait for it.
+    """
+
+    def __init__(self, file: Path, thread: ThreadPoolExecutor, writer: Writer) -> None:
+        self._file = file
+        self._thread = thread
+        self._writer = writer
+        self._problems: dict[Lane | str, str] = {}
+        self._closing = asyncio.Event()
+        self._closed = False
+        self._shrinking: asyncio.Task[None] | None = None
+        self._disk = Disk(file.parent, partial(self._report, "space"))
+        self.ordered = Lane(self._commit)
+        self.express = Lane(self._commit)
+
+    @classmethod
+    async def open(cls, file: Path) -> Self:
+        thread = ThreadPoolExecutor(1, "sqlite")
+        try:
+            connection = await asyncio.get_running_loop().run_in_executor(thread, schema.connect, file)
+        except BaseException:
+            thread.shutdown(wait=False)
+            raise
+        return cls(file, thread, Writer(connection))
+
+    @property
+    def problem(self) -> str | None:
+        return next(iter(self._problems.values()), None)
+
+    async def close(self) -> None:
+        """Writes what can be written. What would have to wait for the disk raises `UnavailableError`."""
+        if self._closing.is_set():
+            return
+        self._closing.set()
+        await self.ordered.flush()
+        await self.express.flush()
+        self._closed = True
+        self._disk.close()
+        await self._on_thread(self._writer.close)
+        self._thread.shutdown()
+
+    def _on_thread(self, function: Callable[..., T], *arguments: Any) -> asyncio.Future[T]:
+        return asyncio.get_running_loop().run_in_executor(self._thread, function, *arguments)
+
+    async def _commit(self, lane: Lane, batch: list[Operation]) -> list[Any]:
+        try:
+            results = await self._persist(lane, batch)
+        except (sqlite3.Error, ValueError, OverflowError) as error:
+            if len(batch) == 1:
+                return [self._refusal(error)]
+            # Halving finds the operation that is at fault, so that it fails alone.
+            half = len(batch) // 2
+            return await self._commit(lane, batch[:half]) + await self._commit(lane, batch[half:])
+        except UnavailableError as error:
+            return [error] * len(batch)
+        for operation in batch:
+            if operation.committed:
+                operation.committed()
+        if self._writer.has_surplus and not self._shrinking:
+            self._shrinking = asyncio.create_task(self._shrink())
+        return results
+
+    async def _persist(self, lane: Lane, batch: list[Operation]) -> list[Any]:
+        effect = max(operation.effect for operation in batch)
+        size = sum(operation.size for operation in batch)
+        try:
+            for attempt in itertools.count():
+                if self._closed:
+                    break
+                try:
+                    if effect is not Effect.ADDS or self._disk.claim(size):
+                        return await self._on_thread(self._writer.run, batch, effect)
+                    cause = "its disk is nearly full"
+                except sqlite3.Error as error:
+                    if _code(error) not in _MAY_PASS:
+                        raise
+                    cause = str(error)
+                if self._closing.is_set():
+                    break
+                self._report(lane, f"cannot write {self._file}: {cause}")
+                lane.held.set()
+                await is_set_within(self._closing, backoff(attempt, first=0.05, longest=1))
+            raise UnavailableError(f"{self._file} was closed before this could be done")
+        finally:
+            lane.held.clear()
+            self._report(lane, None)
+
+    async def _shrink(self) -> None:
+        try:
+            while self._writer.has_surplus and not self._closing.is_set():
+                await self._on_thread(self._writer.shrink)
+        except sqlite3.Error as error:
+            log.debug("cannot shrink %s until after the next write: %s", self._file, error)
+        finally:
+            self._shrinking = None
+
+    def _refusal(self, error: Exception) -> TaskError:
+        if _code(error) not in _DAMAGE:
+            return TaskError(f"the embedded database refused this: {error}")
+        problem = schema.damaged(self._file, error)
+        self._report("damage", problem)
+        return TaskError(problem)
+
+    def _report(self, source: Lane | str, problem: str | None) -> None:
+        if problem is None:
+            if self._problems.pop(source, None) and not self._problems and not self._closing.is_set():
+                log.info("%s can be written again", self._file)
+        elif problem != self._problems.get(source):
+            self._problems[source] = problem
+            log.error("%s", problem)
+
+
+def _code(error: Exception) -> int:
+    """SQLite's primary result code, or 0 for an error that Python raised."""
+    return getattr(error, "sqlite_errorcode", 0) & 0xFF

@@ -1,0 +1,130 @@
+"""Dead letters, in the order they were added."""
+
+import asyncio
+import sqlite3
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection
+from functools import partial
+
+from foopipes.api import (
+    DeadLetter,
+    DeadLetters,
+    Failure,
+    FoopipesError,
+    Item,
+    Message,
+    clock,
+    limits,
+    pack_letter,
+    unpack_letter,
+)
+from foopipes.backends.sqlite.database import Database
+from foopipes.backends.sqlite.sweeper import Purger
+from foopipes.backends.sqlite.transaction import PAGE_ROWS, Effect, Statement, one_page
+
+# A letter that is added again gets a new position, so a removal that is under way cannot take it.
+_ADD = Statement(
+    "dead_letters", Effect.ADDS, "INSERT OR REPLACE INTO dead_letters (id, pipeline, expires, record) VALUES {rows}"
+)
+_REMOVE = Statement("dead_letters", Effect.FREES, "DELETE FROM dead_letters WHERE position IN (VALUES {rows})")
+_ALIVE = "(expires IS NULL OR expires > :now)"
+
+_Stored = tuple[int, str, str | None, bytes]
+
+
+class SqliteDeadLetters(DeadLetters):
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._purger = Purger(database.express, "dead_letters", "record")
+        self._being_removed: set[int] = set()
+
+    def submit(self, letter: DeadLetter) -> asyncio.Future[None]:
+        """As `add`, but it starts when called."""
+        record = pack_letter(letter)
+        expires = letter.time + limits.UNROUTED_SECONDS if letter.reason == "unrouted" else None
+        committed = None if expires is None else partial(self._purger.expect_expiry, expires)
+        row = (letter.id, letter.pipeline, expires, record)
+        return self._database.ordered.write(_ADD, [row], len(record), committed)
+
+    async def add(self, letter: DeadLetter) -> None:
+        await self.submit(letter)
+
+    async def browse(
+        self, *, ids: Collection[str] | None = None, pipeline: str | None = None
+    ) -> AsyncIterator[DeadLetter]:
+        async for page in self._pages(ids, pipeline):
+            for stored in page:
+                yield _unpack(stored)
+
+    async def remove(
+        self,
+        before: Callable[[DeadLetter], Awaitable[bool]],
+        *,
+        ids: Collection[str] | None = None,
+        pipeline: str | None = None,
+    ) -> int:
+        removed = 0
+        async for page in self._pages(ids, pipeline):
+            # Two replays at once must not both send the same letter.
+            letters = {stored[0]: _unpack(stored) for stored in page if stored[0] not in self._being_removed}
+            self._being_removed.update(letters)
+            try:
+                removed += await self._remove_page(letters, before)
+            finally:
+                self._being_removed.difference_update(letters)
+        return removed
+
+    async def counts(self) -> dict[str | None, int]:
+        sql = f"SELECT pipeline, count(*) FROM dead_letters WHERE {_ALIVE} GROUP BY pipeline"
+        values = {"now": clock.now()}
+        return await self._database.express.run(lambda connection: dict(connection.execute(sql, values)))
+
+    def close(self) -> None:
+        self._purger.close()
+
+    async def _remove_page(
+        self, letters: dict[int, DeadLetter], before: Callable[[DeadLetter], Awaitable[bool]]
+    ) -> int:
+        # Side by side, so that whatever `before` writes shares a commit.
+        answers = await asyncio.gather(*map(before, letters.values()), return_exceptions=True)
+        agreed = [(position,) for position, answer in zip(letters, answers, strict=True) if answer is True]
+        await self._database.express.write(_REMOVE, agreed)
+        for answer in answers:
+            if isinstance(answer, BaseException):
+                raise answer
+        return len(agreed)
+
+    async def _pages(self, ids: Collection[str] | None, pipeline: str | None) -> AsyncIterator[list[_Stored]]:
+        lane = self._database.express
+        [(newest,)] = await lane.select("SELECT max(position) FROM dead_letters")
+        wanted = _ALIVE if pipeline is None else f"{_ALIVE} AND pipeline = :pipeline"
+        for among in ["TRUE"] if ids is None else await lane.run(partial(_conditions_for, set(ids))):
+            values = {"now": clock.now(), "pipeline": pipeline, "after": 0, "newest": newest}
+            while page := await lane.run(partial(_read_page, f"{wanted} AND {among}", values)):
+                yield page
+                values["after"] = page[-1][0]
+
+
+def _conditions_for(ids: set[str], connection: sqlite3.Connection) -> list[str]:
+    """SQL that picks these letters, oldest first, a page at a time."""
+    sql = "SELECT position FROM dead_letters WHERE id = ?"
+    found = [str(position) for (position,) in sorted(row for one in ids for row in connection.execute(sql, (one,)))]
+    return [f"position IN ({','.join(found[at : at + PAGE_ROWS])})" for at in range(0, len(found), PAGE_ROWS)]
+
+
+def _read_page(condition: str, values: dict[str, object], connection: sqlite3.Connection) -> list[_Stored]:
+    sizes = f"""SELECT position, length(record) FROM dead_letters
+                WHERE position > :after AND position <= :newest AND {condition} ORDER BY position"""
+    page = one_page(connection.execute(sizes, values))
+    sql = f"SELECT position, id, pipeline, record FROM dead_letters WHERE position IN ({page}) ORDER BY position"
+    return connection.execute(sql).fetchall()
+
+
+def _unpack(stored: _Stored) -> DeadLetter:
+    """One that cannot be read is shown as its raw bytes, so that it hides no others and can be dropped."""
+    _, letter_id, pipeline, record = stored
+    try:
+        return unpack_letter(record)
+    except (ValueError, RecursionError, FoopipesError) as error:
+        failure = Failure(f"the stored dead letter cannot be read: {error}", "FormatError")
+        now = clock.now()
+        return DeadLetter(letter_id, pipeline, "failed", failure, Message(letter_id, "", Item(record), now), now)

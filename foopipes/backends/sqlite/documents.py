@@ -1,0 +1,79 @@
+"""Documents, in one table for all stores."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from functools import partial
+from typing import Any
+
+import msgspec
+
+from foopipes.api import MISSING, Address, Documents, Item, TaskError, clock, pack_body
+from foopipes.backends.sqlite.database import Lane
+from foopipes.backends.sqlite.sweeper import Purger
+from foopipes.backends.sqlite.transaction import PAGE_ROWS, Effect, Statement
+
+_PUT = Statement(
+    "documents",
+    Effect.ADDS,
+    """INSERT INTO documents (namespace, index_name, data_type, key, expires, is_binary, body) VALUES {rows}
+       ON CONFLICT (namespace, index_name, data_type, key)
+       DO UPDATE SET expires = excluded.expires, is_binary = excluded.is_binary, body = excluded.body""",
+)
+_DELETE = Statement(
+    "documents",
+    Effect.FREES,
+    """DELETE FROM documents WHERE position IN (
+           SELECT position FROM (VALUES {rows}) CROSS JOIN documents
+           ON namespace = column1 AND index_name = column2 AND data_type = column3 AND key = column4)""",
+)
+_ALIVE = "namespace = ? AND index_name = ? AND data_type = ? AND (expires IS NULL OR expires > ?)"
+_GET = f"SELECT is_binary, body FROM documents WHERE {_ALIVE} AND key = ?"
+_KEYS = f"SELECT key FROM documents WHERE {_ALIVE} AND key >= ? AND +position <= ? ORDER BY key LIMIT {PAGE_ROWS}"
+
+
+def _blob(text: str) -> bytes:
+    """SQLite's text is not safe with NUL or half a surrogate pair."""
+    return text.encode(errors="surrogatepass")
+
+
+class SqliteDocuments(Documents):
+    def __init__(self, lane: Lane, purger: Purger, namespace: str) -> None:
+        self._lane = lane
+        self._purger = purger
+        self._namespace = _blob(namespace)
+
+    def put(self, address: Address, data: Any, *, ttl: float | None = None) -> asyncio.Future[None]:
+        try:
+            body, binary = pack_body(Item(data))
+        except (TypeError, ValueError, RecursionError) as error:
+            raise TaskError(f"the document {address.key!r} cannot be written as JSON: {error}") from None
+        expires = None if ttl is None else clock.now() + ttl
+        committed = None if expires is None else partial(self._purger.expect_expiry, expires)
+        row = (*self._shelf(address.index, address.data_type), _blob(address.key), expires, int(binary), body)
+        return self._lane.write(_PUT, [row], len(body), committed)
+
+    def delete(self, address: Address) -> asyncio.Future[None]:
+        return self._lane.write(_DELETE, [(*self._shelf(address.index, address.data_type), _blob(address.key))])
+
+    async def get(self, address: Address) -> Any:
+        shelf = self._shelf(address.index, address.data_type)
+        found = await self._lane.select(_GET, *shelf, clock.now(), _blob(address.key))
+        if not found:
+            return MISSING
+        [(binary, body)] = found
+        try:
+            return body if binary else msgspec.json.decode(body)
+        except (ValueError, RecursionError) as error:
+            raise TaskError(f"the stored document {address.key!r} cannot be read: {error}") from None
+
+    async def keys(self, index: str, data_type: str) -> AsyncIterator[str]:
+        # Leaving out newer documents lets a caller that stores one for each key come to an end.
+        [(newest,)] = await self._lane.select("SELECT max(position) FROM documents")
+        start = b""
+        while page := await self._lane.select(_KEYS, *self._shelf(index, data_type), clock.now(), start, newest):
+            for (key,) in page:
+                yield key.decode(errors="surrogatepass")
+            start = page[-1][0] + b"\0"
+
+    def _shelf(self, index: str, data_type: str) -> tuple[bytes, bytes, bytes]:
+        return self._namespace, _blob(index), _blob(data_type)

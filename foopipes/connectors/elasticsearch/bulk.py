@@ -1,0 +1,116 @@
+"""Writes to one index as bulk requests, each write with an outcome of its own."""
+
+from collections import deque
+from collections.abc import Sequence
+from typing import Any
+
+from msgspec import Struct
+
+from foopipes.api import TaskError, dump_json, limits
+from foopipes.connectors.elasticsearch.connection import Connection, path_of
+from foopipes.connectors.elasticsearch.mappings import ensure_mappings
+from foopipes.connectors.elasticsearch.refusals import NO_SUCH_INDEX, NotNow, Refused, judge
+
+_MOST_BYTES = 5 * limits.MIB
+# The server gives up on an absent shard before we give up on the server, so that no request outlives its retry.
+_BULK = "/_bulk?timeout=20s&filter_path=items.*.status,items.*.error"
+
+
+class Write(Struct):
+    id: str
+    source: bytes | None
+    """None deletes the document."""
+    failure: TaskError | None = None
+
+    def lines(self) -> bytes:
+        if self.source is None:
+            return b'{"delete":{"_id":%b}}\n' % dump_json(self.id)
+        return b'{"index":{"_id":%b}}\n%b\n' % (dump_json(self.id), self.source)
+
+
+class _Outcome(Struct):
+    status: int
+    error: dict[str, Any] | None = None
+
+
+class _Answer(Struct):
+    items: list[dict[str, _Outcome]]
+
+
+class BulkWriter:
+    def __init__(self, connection: Connection, index: str, keywords: Sequence[str]) -> None:
+        self._connection = connection
+        self._index = index
+        self._keywords = keywords
+        self._path = path_of(index, _BULK)
+        self._most_bytes = _MOST_BYTES
+
+    async def write(self, writes: list[Write]) -> None:
+        """Returns once each write is durable or has its `failure`."""
+        pending = deque(writes)
+        while pending:
+            await self._connection.insist(lambda: self._send_first(pending))
+
+    async def _send_first(self, pending: deque[Write]) -> None:
+        """Sends what fits in one request, and takes what that settles out of `pending`."""
+        await self._map_index(pending)
+        lines = self._first_lines(pending)
+        if not lines:
+            return
+        body = b"".join(lines)
+        try:
+            answer = await self._connection.request("POST", self._path, body, _Answer)
+        except Refused as error:
+            # Too large, or spoiled by one document: halving finds the ones that fail alone.
+            if len(lines) > 1:
+                self._most_bytes = len(body) // 2
+            else:
+                pending.popleft().failure = error
+            return
+        if len(answer.items) != len(lines):
+            raise NotNow(f"the answer to {len(lines)} writes tells of {len(answer.items)}")
+        held, reason = _settle([pending.popleft() for _ in lines], answer)
+        pending.extendleft(reversed(held))
+        if reason and held:
+            raise reason
+
+    async def _map_index(self, pending: deque[Write]) -> None:
+        """If the index cannot have its mappings, fails the documents and leaves the deletions."""
+        if all(write.source is None for write in pending):
+            return
+        try:
+            await ensure_mappings(self._connection, self._index, self._keywords)
+        except TaskError as error:
+            for _ in range(len(pending)):
+                if (write := pending.popleft()).source is None:
+                    pending.append(write)
+                else:
+                    write.failure = error
+
+    def _first_lines(self, pending: deque[Write]) -> list[bytes]:
+        taken: list[bytes] = []
+        size = 0
+        for write in pending:
+            lines = write.lines()
+            size += len(lines)
+            if taken and size > self._most_bytes:
+                break
+            taken.append(lines)
+        return taken
+
+
+def _settle(sent: list[Write], answer: _Answer) -> tuple[list[Write], NotNow | None]:
+    """The writes to send again, and why."""
+    held: dict[str, list[Write]] = {}
+    reason = None
+    for write, item in zip(sent, answer.items, strict=True):
+        (outcome,) = item.values()
+        if outcome.error is None or (write.source is None and outcome.error.get("type") == NO_SUCH_INDEX):
+            # An earlier write to this id is overwritten now, and sending it again would undo this one.
+            held.pop(write.id, None)
+        elif isinstance(verdict := judge(outcome.status, outcome.error), NotNow):
+            held.setdefault(write.id, []).append(write)
+            reason = verdict
+        else:
+            write.failure = verdict
+    return [write for writes in held.values() for write in writes], reason

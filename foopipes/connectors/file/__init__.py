@@ -1,0 +1,149 @@
+"""The service type `file`."""
+
+import asyncio
+import math
+import os
+from collections.abc import AsyncGenerator, AsyncIterator, Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from tempfile import SpooledTemporaryFile
+from typing import Any, ClassVar
+
+from foopipes.api import (
+    MISSING,
+    Address,
+    Files,
+    FolderName,
+    FormatError,
+    Host,
+    LimitError,
+    Store,
+    dump_json,
+    limits,
+    parse_json,
+)
+from foopipes.connectors.file import durable
+from foopipes.connectors.file.shelf import Shelf, usual_name
+from foopipes.connectors.file.writer import Append, Change, Writer, explain
+
+_CHUNK = 256 * 1024
+
+
+class FileService(Files, Store, names="file"):
+    """A folder, for the tasks `file` and `readfile`, and as a store.
+
+    As a store it keeps each document in `<path>/<index>/<dataType>/<key>`, as JSON or as its bytes. Characters that a
+    file name cannot hold are escaped, so any key works. While the disk is full, writes wait.
+
+    ```yaml
+    services:
+      archive: { type: file, path: archive }
+    pipelines:
+      - when: [{ queue: orders }]
+        to: [{ store: archive, index: orders, key: "#{id}" }]
+    ```
+    """
+
+    role: ClassVar[str] = "a file service"
+
+    path: FolderName = ""
+    """The folder. Default: the config's folder."""
+    create_missing_folders: bool = True
+    """Whether a write makes the folders that it needs. If not, it fails."""
+
+    _writer: Writer
+
+    async def open(self, host: Host) -> None:
+        self._root = (host.folder / self.path).absolute()
+        self._prefix = f"{self._root}/"
+        self._shelf = Shelf(self._root, self.create_missing_folders)
+        self._writer = host.shared(Writer)
+        self._host = host
+
+    @property
+    def problem(self) -> str | None:
+        return self._writer.problem if hasattr(self, "_writer") else None
+
+    def locate(self, name: str) -> str:
+        return name if name.startswith("/") else self._prefix + name
+
+    def _readable(self, name: str) -> str:
+        path = self.locate(name)
+        if self._host.own_files:
+            self._host.own_files.check_reading(path)
+        return path
+
+    def _writable(self, name: str) -> str:
+        path = self.locate(name)
+        if self._host.own_files:
+            self._host.own_files.check_writing(path)
+        return path
+
+    async def read(self, name: str) -> AsyncGenerator[bytes, None]:
+        import aiofiles
+
+        await self._writer.caught_up()
+        path = self._readable(name)
+        try:
+            async with aiofiles.open(path, "rb", buffering=0) as file:
+                # No further than its end now, or a pipeline that appends to the file that it reads would never stop.
+                left = os.fstat(file.fileno()).st_size or math.inf
+                while left and (chunk := await file.read(int(min(left, _CHUNK)))):
+                    left -= len(chunk)
+                    yield chunk
+        except OSError as error:
+            raise explain(error, f"read {path}") from None
+
+    def replace(self, name: str, content: bytes) -> asyncio.Future[None]:
+        path = self._writable(name)
+        return self._writer.submit(Change(path, f"write {path}", partial(self._replace, path, content)))
+
+    def _replace(self, path: str, content: bytes) -> Path:
+        real = Path(os.path.realpath(path))
+        durable.need_folder(real.parent, create=self.create_missing_folders)
+        durable.replace(real, content)
+        return real.parent
+
+    def append(self, name: str, line: bytes) -> asyncio.Future[None]:
+        return self._writer.submit(Append(self._writable(name), self.create_missing_folders, line))
+
+    def append_csv(self, name: str, rows: Sequence[Mapping[str, Any]], delimiter: str | None) -> asyncio.Future[None]:
+        return self._writer.submit(Append(self._writable(name), self.create_missing_folders, rows, delimiter))
+
+    def put(self, address: Address, data: Any, *, ttl: float | None = None) -> asyncio.Future[None]:
+        self._writable(usual_name(address))
+        put = partial(self._shelf.put, address, data if type(data) is bytes else dump_json(data))
+        return self._writer.submit(Change((self._prefix, address), f"store a document in {self._root}", put))
+
+    def delete(self, address: Address) -> asyncio.Future[None]:
+        self._writable(usual_name(address))
+        delete = partial(self._shelf.delete, address)
+        return self._writer.submit(Change((self._prefix, address), f"delete a document in {self._root}", delete))
+
+    async def get(self, address: Address) -> Any:
+        self._readable(usual_name(address))
+        await self._writer.caught_up()
+        try:
+            content = await asyncio.to_thread(self._shelf.get, address)
+        except OSError as error:
+            raise explain(error, f"load a document from {self._root}") from None
+        try:
+            return MISSING if content is None else parse_json(content)
+        except (FormatError, LimitError):
+            return content
+
+    async def keys(self, index: str, data_type: str) -> AsyncIterator[str]:
+        # A folder that changes while it is listed can give a name twice, so the list is made between two writes.
+        with SpooledTemporaryFile(limits.MIB) as listing:
+
+            def write_listing() -> None:
+                listing.seek(0)
+                listing.truncate()
+                for key in self._shelf.keys(index, data_type):
+                    listing.write(dump_json(key) + b"\n")
+                listing.seek(0)
+
+            await self._writer.submit(Change(listing, f"list the documents in {self._root}", write_listing))
+            while lines := await asyncio.to_thread(listing.readlines, _CHUNK):
+                for line in lines:
+                    yield parse_json(line)

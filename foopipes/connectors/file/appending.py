@@ -1,0 +1,115 @@
+"""Blocking appends that leave whole lines only.
+
+While an append is under way, an extended attribute on the file says where it starts and ends. Whoever appends next
+can so tell what a crash cut short from a last line that its author left without a line break.
+"""
+
+import fcntl
+import itertools
+import logging
+import os
+import stat
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import msgspec
+
+from foopipes.api import TaskError, sync_path
+from foopipes.connectors.file.durable import write_all
+
+log = logging.getLogger(__name__)
+
+_ATTRIBUTE = "user.foopipes.append.v1"
+_OPENING = 64
+_BLOCK = 8192
+
+
+class LockedFile:
+    def __init__(self, path: Path, descriptor: int) -> None:
+        self._path = path
+        self._descriptor = descriptor
+
+    def chunks(self) -> Iterator[bytes]:
+        blocks = (os.pread(self._descriptor, _BLOCK, offset) for offset in itertools.count(0, _BLOCK))
+        return itertools.takewhile(bool, blocks)
+
+    def append(self, lines: bytes) -> None:
+        start = self._size()
+        if not start:
+            sync_path(self._path.parent)
+        elif os.pread(self._descriptor, 1, start - 1) not in b"\r\n":
+            if lines.startswith((b"{", b"[")) and (torn := self._torn_json_start(start)) is not None:
+                self._cut(start := torn)
+            else:
+                lines = b"\n" + lines
+        self._note(b"%d %d %b" % (start, start + len(lines), lines[:_OPENING]))
+        try:
+            write_all(self._descriptor, lines)
+            os.fsync(self._descriptor)
+        except OSError:
+            os.ftruncate(self._descriptor, start)
+            raise
+        self._note(None)
+
+    def undo_interrupted_append(self) -> None:
+        """Nothing in such an append was acknowledged, so all of it is delivered again."""
+        if note := self._read_note():
+            start, end, opening = note.split(b" ", 2)
+            found = os.pread(self._descriptor, len(opening), int(start))
+            if found and opening.startswith(found) and self._size() < int(end):
+                self._cut(int(start))
+
+    def _torn_json_start(self, size: int) -> int | None:
+        """Where the last line starts, if it is JSON cut short. A copy of the file has no attribute to say so."""
+        start = size
+        while start:
+            block_start = max(0, start - _BLOCK)
+            start = block_start + os.pread(self._descriptor, start - block_start, block_start).rfind(b"\n") + 1
+            if start > block_start:
+                break
+        if os.pread(self._descriptor, 2, start) not in (b'{"', b'["', b"[{", b"{", b"["):
+            return None
+        try:
+            msgspec.json.decode(os.pread(self._descriptor, size - start, start), type=msgspec.Raw)
+        except (ValueError, RecursionError) as error:
+            if "truncated" in str(error):
+                return start
+        return None
+
+    def _cut(self, size: int) -> None:
+        log.warning("%s: removed %d bytes that an interrupted write left at its end", self._path, self._size() - size)
+        os.ftruncate(self._descriptor, size)
+
+    def _size(self) -> int:
+        return os.fstat(self._descriptor).st_size
+
+    def _note(self, note: bytes | None) -> None:
+        if sys.platform == "linux":
+            with suppress(OSError):  # Not every file system has extended attributes.
+                if note:
+                    os.setxattr(self._descriptor, _ATTRIBUTE, note)
+                else:
+                    os.removexattr(self._descriptor, _ATTRIBUTE)
+
+    def _read_note(self) -> bytes | None:
+        if sys.platform == "linux":
+            with suppress(OSError):
+                return os.getxattr(self._descriptor, _ATTRIBUTE)
+        return None
+
+
+@contextmanager
+def locked_for_append(path: Path) -> Iterator[LockedFile]:
+    """Other replicas wait meanwhile."""
+    descriptor = os.open(path, os.O_RDWR | os.O_CREAT | os.O_APPEND | os.O_NONBLOCK, 0o666)
+    try:
+        if not stat.S_ISREG(os.fstat(descriptor).st_mode):
+            raise TaskError(f"cannot write {path}: it is not a regular file")
+        fcntl.flock(descriptor, fcntl.LOCK_EX)
+        file = LockedFile(path, descriptor)
+        file.undo_interrupted_append()
+        yield file
+    finally:
+        os.close(descriptor)

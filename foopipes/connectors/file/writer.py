@@ -1,0 +1,167 @@
+"""The daemon's one line of file writes. Sharing it keeps their order, however a file is named and by which service."""
+
+import asyncio
+import errno
+import itertools
+import logging
+import os
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from foopipes.api import Batcher, CsvWriter, Host, TaskError, backoff, sync_path
+from foopipes.connectors.file.appending import locked_for_append
+from foopipes.connectors.file.durable import need_folder
+
+log = logging.getLogger(__name__)
+
+_LARGEST_BATCH = 4096
+_DISK_FULL = (errno.ENOSPC, errno.EDQUOT)
+_PASSING = (errno.EIO, errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.ESTALE, errno.ETIMEDOUT)
+
+
+def explain(error: OSError, action: str) -> TaskError:
+    return TaskError(f"cannot {action}: {error.strerror or error}", transient=error.errno in _PASSING)
+
+
+class Operation:
+    future: asyncio.Future[None]
+    finished = False
+    error: Exception | None = None
+
+
+@dataclass
+class Append(Operation):
+    path: str
+    create_folders: bool
+    content: bytes | Sequence[Mapping[str, Any]]
+    """A line, or the rows of a CSV file."""
+    delimiter: str | None = None
+
+
+@dataclass
+class Change(Operation):
+    target: Hashable
+    """Of several changes in a row to one target, only the last needs to be made."""
+    action: str
+    apply: Callable[[], Path | None]
+    """Blocks, and gives the folder that must be synced."""
+
+
+class Writer:
+    def __init__(self, host: Host) -> None:
+        self.problem: str | None = None
+        self._batcher = Batcher(self._write, _LARGEST_BATCH)
+        self._last: asyncio.Future[None] | None = None
+
+    def submit(self, operation: Operation) -> asyncio.Future[None]:
+        self._last = operation.future = self._batcher.submit(operation)
+        return operation.future
+
+    async def caught_up(self) -> None:
+        """Returns once every write that has started has landed."""
+        if self._last and (not self._last.done() or self._last.cancelled()):
+            await self.submit(Change(None, "wait", lambda: None))
+
+    async def close(self) -> None:
+        await self._batcher.abandon()
+
+    async def _write(self, batch: list[Operation]) -> list[Exception | None]:
+        attempts = itertools.count()
+        try:
+            while left := [each for each in batch if not each.finished and not each.future.cancelled()]:
+                try:
+                    await asyncio.to_thread(_perform, left)
+                except _DiskFullError as full:
+                    if not self.problem:
+                        log.error("%s; file writes wait until there is room", full)
+                    self.problem = str(full)
+                    await asyncio.sleep(backoff(next(attempts), first=0.1, longest=2))
+        finally:
+            self.problem = None
+        return [operation.error for operation in batch]
+
+
+class _DiskFullError(Exception):
+    """Ends the batch. What it has not finished is tried again, in the same order."""
+
+
+def _perform(operations: list[Operation]) -> None:
+    for _, run in itertools.groupby(operations, type):
+        alike: list[Any] = list(run)
+        if isinstance(alike[0], Append):
+            _append_all(alike)
+        else:
+            _change_all(alike)
+
+
+@contextmanager
+def _failing(operations: Sequence[Operation], action: str) -> Iterator[None]:
+    """A failure inside is that of these operations alone."""
+    try:
+        yield
+    except Exception as error:
+        if isinstance(error, OSError):
+            if error.errno in _DISK_FULL:
+                raise _DiskFullError(f"cannot {action}: the disk is full") from None
+            error = explain(error, action)
+        for operation in operations:
+            operation.error, operation.finished = error, True
+
+
+def _finish(operations: Sequence[Operation]) -> None:
+    for operation in operations:
+        operation.finished = True
+
+
+def _append_all(appends: list[Append]) -> None:
+    real = {path: os.path.realpath(path) for path in {append.path for append in appends}}
+    by_file = defaultdict(list)
+    for append in appends:
+        by_file[real[append.path]].append(append)
+    for path, together in by_file.items():
+        for _, run in itertools.groupby(together, lambda append: type(append.content) is bytes):
+            alike = list(run)
+            with _failing(alike, f"write {path}"):
+                _append(Path(path), alike)
+            _finish(alike)
+
+
+def _append(path: Path, appends: list[Append]) -> None:
+    need_folder(path.parent, create=appends[0].create_folders)
+    with locked_for_append(path) as file:
+        lines, table = [], None
+        for append in appends:
+            if isinstance(append.content, bytes):
+                lines.append(append.content)
+                continue
+            table = table or CsvWriter(file.chunks(), append.delimiter)
+            try:
+                lines.append(table.lines(append.content))
+            except TaskError as error:
+                append.error = TaskError(f"cannot write {path}: {error}")
+        if content := b"".join(lines):
+            file.append(content)
+
+
+def _change_all(changes: list[Change]) -> None:
+    by_target: dict[Hashable, list[Change]] = {}
+    for change in changes:
+        # Each target takes the place of its last change.
+        by_target[change.target] = same = by_target.pop(change.target, [])
+        same.append(change)
+    unsynced: dict[Path | None, list[Change]] = defaultdict(list)
+    try:
+        for same in by_target.values():
+            with _failing(same, same[-1].action):
+                folder = same[-1].apply()
+                unsynced[folder] += same
+    finally:
+        for folder, made in unsynced.items():
+            if folder:
+                with _failing(made, f"write in {folder}"):
+                    sync_path(folder)
+            _finish(made)

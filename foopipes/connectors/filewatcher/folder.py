@@ -1,0 +1,144 @@
+"""The blocking work on a watched folder: listing, hashing and archiving."""
+
+import errno
+import hashlib
+import itertools
+import logging
+import os
+import shutil
+import time
+from collections.abc import Collection, Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple, Self
+
+from foopipes.api import clock, stable_id, sync_path
+from foopipes.connectors.filewatcher.pattern import Pattern
+
+logger = logging.getLogger(__name__)
+
+
+class Stamp(NamedTuple):
+    """It differs whenever anything was done to the file. Times are in nanoseconds."""
+
+    modified: int
+    changed: int
+    size: int
+    inode: int
+
+    @classmethod
+    def of(cls, status: os.stat_result) -> Self:
+        return cls(status.st_mtime_ns, status.st_ctime_ns, status.st_size, status.st_ino)
+
+
+class Folder:
+    def __init__(self, path: Path, pattern: Pattern, archive: Path | None, *, home: Path, skipped: Path) -> None:
+        self.path = path
+        self.pattern = pattern
+        self.archive = archive
+        self._skipped = {os.path.realpath(folder) for folder in (archive, skipped) if folder}
+        self._shown = Path(os.path.normpath(path))
+        with suppress(ValueError):
+            self._shown = self._shown.relative_to(os.path.normpath(home))
+        self._problems: set[str] = set()
+
+    def shown(self, name: str) -> str:
+        return (self._shown / name).as_posix()
+
+    def files(self) -> dict[str, Stamp]:
+        problems: set[str] = set()
+        found = dict(self._walk(os.path.realpath(self.path), (), problems))
+        for problem in problems - self._problems:
+            logger.warning("%s", problem)
+        self._problems = problems
+        return found
+
+    def gone(self, names: Collection[str]) -> list[str]:
+        """Those that are surely no longer there. A folder that is missing may only be unmounted."""
+        return [name for name in names if _is_gone(self.path / name)] if self.path.is_dir() else []
+
+    def sha256(self, name: str, stamp: Stamp) -> str | None:
+        """None if the file is no longer as stamped."""
+        with suppress(FileNotFoundError), (self.path / name).open("rb") as file:
+            digest = hashlib.file_digest(file, "sha256").hexdigest()
+            return digest if self._is_unchanged(name, stamp) else None
+        return None
+
+    def move_to_archive(self, name: str, stamp: Stamp) -> bool:
+        """False if the file is no longer as stamped."""
+        assert self.archive
+        source, wanted = self.path / name, self.archive / name
+        wanted.parent.mkdir(parents=True, exist_ok=True)
+        if not self._is_unchanged(name, stamp):
+            return False
+        try:
+            _rename_beside(source, wanted)
+        except OSError as error:
+            if error.errno != errno.EXDEV:
+                raise
+            draft = wanted.with_name(f".{stable_id(str(source))}.tmp")
+            try:
+                shutil.copy2(source, draft)
+                sync_path(draft)
+                if not self._is_unchanged(name, stamp):
+                    return False
+                _rename_beside(draft, wanted)
+            finally:
+                draft.unlink(missing_ok=True)
+            if self._is_unchanged(name, stamp):
+                source.unlink()
+        sync_path(source.parent)
+        return True
+
+    def _is_unchanged(self, name: str, stamp: Stamp) -> bool:
+        with suppress(FileNotFoundError):
+            return Stamp.of((self.path / name).stat()) == stamp
+        return False
+
+    def _walk(self, folder: str, above: tuple[str, ...], problems: set[str]) -> Iterator[tuple[str, Stamp]]:
+        try:
+            entries = list(os.scandir(folder))
+        except FileNotFoundError:
+            return
+        except OSError as error:
+            problems.add(f"cannot list {folder}: {error.strerror}")
+            return
+        for entry in entries:
+            parts = (*above, entry.name)
+            try:
+                if entry.is_dir(follow_symlinks=False):
+                    if entry.path not in self._skipped and self.pattern.enters_folder(parts):
+                        yield from self._walk(entry.path, parts, problems)
+                elif self.pattern.takes_file(parts) and entry.is_file():
+                    yield "/".join(parts).encode().decode(), Stamp.of(entry.stat())
+            except FileNotFoundError:
+                continue
+            except OSError as error:
+                problems.add(f"cannot read {entry.path!r}: {error.strerror}")
+            except UnicodeEncodeError:
+                problems.add(f"{entry.path!r} is left alone until it is given a name in UTF-8")
+
+
+def _is_gone(path: Path) -> bool:
+    try:
+        path.lstat()
+    except OSError as error:
+        return error.errno in (errno.ENOENT, errno.ENOTDIR)
+    return False
+
+
+def _rename_beside(source: Path, wanted: Path) -> None:
+    """Renames to `wanted` or, if that is taken, to that name with the time in it."""
+    dated = f"{wanted.stem}.{time.strftime('%Y%m%dT%H%M%SZ', time.gmtime(clock.now()))}"
+    numbered = (f"{dated}-{number}" for number in itertools.count(2))
+    for stem in itertools.chain([wanted.stem, dated], numbered):
+        target = wanted.with_stem(stem)
+        with suppress(FileExistsError):
+            target.touch(exist_ok=False)  # Takes the name, since a rename would overwrite.
+            break
+    try:
+        source.replace(target)
+    except OSError:
+        target.unlink()
+        raise
+    sync_path(target.parent)

@@ -1,0 +1,157 @@
+"""Follows each file of a watched folder from its arrival to its archive."""
+
+import asyncio
+import logging
+from typing import NamedTuple
+
+import msgspec
+
+from foopipes.api import Address, Documents, FoopipesError, Item, Outlet, UnavailableError, Watch, clock
+from foopipes.connectors.filewatcher.folder import Folder, Stamp
+
+logger = logging.getLogger(__name__)
+
+_FORMAT_VERSION = 1
+_MOST_AWAITED = 64
+_RETRY_SECONDS = 30.0
+_LEAST_LOOK_SECONDS = 1.0
+
+
+class _Seen(msgspec.Struct):
+    """A file that has had its turn. One whose outcome is still awaited has no record, so a restart sends it again."""
+
+    v: int
+    stamp: Stamp
+    sha256: str
+    to_archive: bool
+
+
+class _Settling(NamedTuple):
+    stamp: Stamp
+    ready_at: float
+    """On the loop's clock."""
+
+
+class Intake:
+    def __init__(self, folder: Folder, stable_for: float, records: Documents, outlet: Outlet) -> None:
+        self._folder = folder
+        self._stable_for = stable_for
+        self._records = records
+        self._outlet = outlet
+        self._seen: dict[str, _Seen] = {}
+        self._settling: dict[str, _Settling] = {}
+        self._awaited: set[str] = set()
+        self._places = asyncio.Semaphore(_MOST_AWAITED)
+        self._tasks = asyncio.TaskGroup()
+        self._watch = Watch([folder.path], recursive=folder.pattern.recursive, until=outlet.stopping)
+        self._time = asyncio.get_running_loop().time
+
+    async def serve(self) -> None:
+        async for name in self._records.keys("", ""):
+            stored = await self._records.get(Address(name))
+            if stored["v"] > _FORMAT_VERSION:
+                raise FoopipesError(f"what is known of {self._folder.path} was saved by a newer Foopipes")
+            self._seen[name] = msgspec.convert(stored, _Seen)
+        async with self._tasks:
+            try:
+                await (self._take_present() if self._outlet.once else self._take_forever())
+            except UnavailableError:
+                logger.debug("stopped taking files from %s", self._folder.path)
+
+    async def _take_present(self) -> None:
+        await self._look(first=True)
+        if self._settling:
+            await self._watch.wait(max(file.ready_at for file in self._settling.values()) - self._time())
+        for name in self._oldest_first(list(self._settling)):
+            await self._take(name)
+
+    async def _take_forever(self) -> None:
+        async with self._watch:
+            await self._look(first=True)
+            while await self._watch.wait(self._until_next_is_ready()):
+                await self._look(first=False)
+                now = self._time()
+                for name in self._oldest_first([name for name, file in self._settling.items() if file.ready_at <= now]):
+                    await self._take(name)
+
+    def _until_next_is_ready(self) -> float | None:
+        return min(file.ready_at for file in self._settling.values()) - self._time() if self._settling else None
+
+    def _oldest_first(self, names: list[str]) -> list[str]:
+        return sorted(names, key=lambda name: (self._settling[name].stamp.modified, name))
+
+    async def _look(self, *, first: bool) -> None:
+        files = await asyncio.to_thread(self._folder.files)
+        if unlisted := self._seen.keys() - files.keys() - self._awaited:
+            await self._forget(await asyncio.to_thread(self._folder.gone, unlisted))
+        before, self._settling, now = self._settling, {}, self._time()
+        for name, stamp in files.items():
+            seen = self._seen.get(name)
+            if name in self._awaited or (seen and seen.stamp == stamp and not self._is_to_move(seen)):
+                continue
+            if name in before and before[name].stamp == stamp:
+                self._settling[name] = before[name]
+            else:
+                self._settling[name] = _Settling(stamp, now + (self._rest_left(stamp) if first else self._stable_for))
+
+    def _rest_left(self, stamp: Stamp) -> float:
+        """A file's age counts, but it is still watched a little, as a file server's clock may be behind."""
+        age = max(0, clock.now() - stamp.changed / 1e9)
+        return max(self._stable_for - age, min(self._stable_for, _LEAST_LOOK_SECONDS))
+
+    def _is_to_move(self, seen: _Seen) -> bool:
+        return seen.to_archive and self._folder.archive is not None
+
+    async def _take(self, name: str) -> None:
+        if self._outlet.stopping.is_set():
+            return
+        stamp = self._settling.pop(name).stamp
+        try:
+            sha256 = await asyncio.to_thread(self._folder.sha256, name, stamp)
+        except OSError as error:
+            self._retry_later(name, stamp, "read", error)
+            return
+        if sha256 is None:
+            return
+        seen = self._seen.get(name)
+        item = Item({"path": self._folder.shown(name), "name": name, "size": stamp.size, "sha256": sha256})
+        if seen and (seen.stamp.modified, seen.sha256) == (stamp.modified, sha256):
+            # Not saved again: its owner or mode changed, or the whole folder was copied.
+            await self._finish(name, stamp, sha256, to_archive=self._is_to_move(seen))
+        elif self._folder.archive is None:
+            await self._outlet.send(item)
+            await self._finish(name, stamp, sha256, to_archive=False)
+        else:
+            await self._places.acquire()
+            outcome = await self._outlet.send_and_wait(item)
+            self._awaited.add(name)
+            self._tasks.create_task(self._await_runs(name, stamp, sha256, outcome))
+
+    async def _await_runs(self, name: str, stamp: Stamp, sha256: str, outcome: asyncio.Future[bool]) -> None:
+        try:
+            succeeded = await outcome
+            if not succeeded:
+                logger.warning("%s is not archived, because a run failed", self._folder.shown(name))
+            await self._finish(name, stamp, sha256, to_archive=succeeded)
+        except UnavailableError:
+            logger.info("%s is sent again later, because its runs were cut short", self._folder.shown(name))
+        finally:
+            self._awaited.remove(name)
+            self._places.release()
+            self._watch.wake()
+
+    async def _finish(self, name: str, stamp: Stamp, sha256: str, *, to_archive: bool) -> None:
+        self._seen[name] = _Seen(_FORMAT_VERSION, stamp, sha256, to_archive)
+        await self._records.put(Address(name), msgspec.to_builtins(self._seen[name]))
+        try:
+            if to_archive and await asyncio.to_thread(self._folder.move_to_archive, name, stamp):
+                await self._forget([name])
+        except OSError as error:
+            self._retry_later(name, stamp, "archive", error)
+
+    async def _forget(self, names: list[str]) -> None:
+        await asyncio.gather(*(self._records.delete(Address(name)) for name in names if self._seen.pop(name, None)))
+
+    def _retry_later(self, name: str, stamp: Stamp, verb: str, error: OSError) -> None:
+        logger.error("cannot %s %s, and will try again: %s", verb, self._folder.shown(name), error)
+        self._settling[name] = _Settling(stamp, self._time() + _RETRY_SECONDS)

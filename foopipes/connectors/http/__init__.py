@@ -1,0 +1,154 @@
+"""The `http` service, and its task."""
+
+import asyncio
+import ssl
+from collections.abc import AsyncIterator, Iterator, Mapping
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
+from pathlib import Path
+from typing import Annotated
+
+from annotated_types import Ge
+
+from foopipes.api import (
+    EMPTY,
+    ArgumentError,
+    Host,
+    HttpClient,
+    HttpRequest,
+    HttpResponse,
+    Mark,
+    Period,
+    Query,
+    Rate,
+    Size,
+    TaskError,
+    checked_headers,
+    limits,
+)
+from foopipes.connectors.http import urls
+from foopipes.connectors.http.gate import Gate
+from foopipes.connectors.http.headers import gather
+from foopipes.connectors.http.oauth import OAuth2, Tokens
+from foopipes.connectors.http.sender import Sender
+from foopipes.connectors.http.task import Http as Http
+from foopipes.connectors.http.transport import TimedExchanges, Transport
+
+
+class HttpService(HttpClient, names="http"):
+    """Holds what the requests to one API share: its address, credentials and limits.
+
+    Tasks that name no service use the one called `http`. No cookies are kept, and `HTTP_PROXY`, `HTTPS_PROXY`,
+    `ALL_PROXY` and `NO_PROXY` apply.
+
+    ```yaml
+    services:
+      shop:
+        type: http
+        baseUrl: https://shop.example.com/api/v2
+        headers: { Accept: application/json }
+        rate: 10/s
+    pipelines:
+      - when: [{ queue: order }]
+        do: [{ httpget: "orders/#{id}", service: shop }, log]
+    ```
+    """
+
+    base_url: str | None = None
+    """What a relative `url` goes on from. With it, the service's credentials and headers go to this origin only."""
+    headers: Mapping[str, str | None] = EMPTY
+    """Sent with every request. A task's header of the same name wins."""
+    user: Annotated[str | None, Mark.SECRET] = None
+    """`name:password`, for basic authentication."""
+    oauth2: OAuth2 | None = None
+    """Fetches a bearer token with client credentials, and renews it when it expires or is refused."""
+    timeout: Period = 30.0
+    """How long one request may wait for the server, in all."""
+    max_connections: Annotated[int, Ge(1)] = 32
+    """Requests at once to one host."""
+    rate: Rate | None = None
+    """The most requests to start, such as `10/s`, evenly spaced across all tasks that use the service."""
+    ca_certs: str | None = None
+    """A PEM file of certificate authorities to trust beside the public ones."""
+    max_body_size: Size = limits.MAX_BODY_BYTES
+    """The largest response to hold whole, after decompression."""
+
+    _transport: Transport | None = None
+    _tokens: Tokens | None = None
+    _ca_file: Path | None = None
+
+    def prepare(self, folder: Path) -> None:
+        with _blaming("headers"):
+            checked_headers(self.headers)
+        with _blaming("base_url"):
+            base = urls.parse(self.base_url) if self.base_url else None
+        if self.oauth2:
+            with _blaming("oauth2"):
+                urls.parse(self.oauth2.token_url)
+            if self.user or (base and base.user) or "authorization" in map(str.lower, checked_headers(self.headers)):
+                raise ArgumentError("oauth2 cannot be used together with a user or an Authorization header", "oauth2")
+        if self.ca_certs:
+            self._ca_file = folder / self.ca_certs.replace("\\", "/")
+            try:
+                ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_verify_locations(self._ca_file)
+            except OSError as error:
+                raise ArgumentError(f"cannot read certificates from {self.ca_certs}: {error}", "ca_certs") from None
+
+    async def open(self, host: Host) -> None:
+        self._secrets = host.secrets
+        self._connecting = asyncio.Lock()
+        self._tokens = Tokens(self.oauth2, self._exchange, host.secrets) if self.oauth2 else None
+        base = urls.parse(self.base_url) if self.base_url else None
+        user = self.user or (base.user if base else None)
+        self._sender = Sender(
+            base.origin if base else None,
+            gather(checked_headers(self.headers), user, host.secrets, passing=False),
+            self._tokens,
+            Gate(self.max_connections, self.rate),
+            host.secrets,
+        )
+
+    async def close(self) -> None:
+        if self._tokens:
+            await self._tokens.close()
+        if self._transport:
+            await self._transport.close()
+            self._transport = None
+
+    def connect(self) -> Transport:
+        """Called at the first request. A subclass can answer with no network, under every other rule."""
+        from foopipes.connectors.http.network import Network
+
+        return Network(self._ca_file)
+
+    def address(self, url: str, query: Query = EMPTY) -> str:
+        url = url.strip()
+        if self.base_url:
+            url = urls.under(self.base_url, url)
+        urls.parse(url)
+        return urls.with_query(url, query)
+
+    @asynccontextmanager
+    async def send(self, request: HttpRequest) -> AsyncIterator[HttpResponse]:
+        call = await self._call(request.timeout)
+        async with AsyncExitStack() as cleanup:
+            yield await self._sender.send(request, call, cleanup)
+
+    async def _exchange(self, request: HttpRequest, cleanup: AsyncExitStack) -> HttpResponse:
+        return await (await self._call(None)).exchange(request, cleanup)
+
+    async def _call(self, timeout: float | None) -> TimedExchanges:
+        if self._transport is None or self._connecting.locked():
+            async with self._connecting:
+                if self._transport is None:
+                    self._transport = self.connect()
+                    # uvloop reads its clock once a turn, and would charge the slow import to the first timeouts.
+                    await asyncio.sleep(0)
+        return TimedExchanges(self._transport, timeout or self.timeout, self.max_body_size, self._secrets)
+
+
+@contextmanager
+def _blaming(argument: str) -> Iterator[None]:
+    try:
+        yield
+    except TaskError as error:
+        raise ArgumentError(str(error), argument) from None

@@ -1,0 +1,53 @@
+"""When a request may start: a free connection, the service's rate, and any pause that a 429 asked for."""
+
+import asyncio
+from weakref import WeakValueDictionary
+
+from foopipes.connectors.http.urls import Origin
+
+_DEFAULT_PAUSE = 1.0
+# The refused request itself waits for as long as it was told. The others ask again after this long.
+_LONGEST_PAUSE = 60.0
+
+
+class Gate:
+    def __init__(self, connections: int, rate: float | None) -> None:
+        self._connections = connections
+        self._interval = 1 / rate if rate else None
+        self._slots: WeakValueDictionary[Origin, asyncio.Semaphore] = WeakValueDictionary()
+        self._line = asyncio.Lock()
+        # A service with a rate has one time, under None. One without may call unrelated hosts, so each has its own.
+        self._not_before: dict[Origin | None, float] = {}
+
+    def slots(self, origin: Origin) -> asyncio.Semaphore:
+        """It is forgotten once no request refers to it."""
+        if (slots := self._slots.get(origin)) is None:
+            slots = self._slots[origin] = asyncio.Semaphore(self._connections)
+        return slots
+
+    async def turn(self, origin: Origin) -> bool:
+        """False if there was nothing to wait for."""
+        if self._interval:
+            async with self._line:
+                await self._wait(None)
+                self._not_before[None] = asyncio.get_running_loop().time() + self._interval
+        elif origin in self._not_before:
+            await self._wait(origin)
+            self._not_before.pop(origin, None)
+        else:
+            return False
+        return True
+
+    def pause(self, origin: Origin, seconds: float | None) -> None:
+        now = asyncio.get_running_loop().time()
+        until = now + (_DEFAULT_PAUSE if seconds is None else min(seconds, _LONGEST_PAUSE))
+        key = None if self._interval else origin
+        self._not_before = {other: time for other, time in self._not_before.items() if time > now}
+        self._not_before[key] = max(until, self._not_before.get(key, now))
+
+    async def _wait(self, key: Origin | None) -> None:
+        loop = asyncio.get_running_loop()
+        reached = loop.time()
+        while (until := self._not_before.get(key, reached)) > reached:
+            await asyncio.sleep(until - loop.time())
+            reached = until

@@ -1,0 +1,136 @@
+"""Follows a file's name from one file to the next, through rotation and truncation. Every call blocks."""
+
+import logging
+import os
+import re
+import time
+from contextlib import closing, suppress
+from pathlib import Path
+
+from foopipes.connectors.tail.reader import FORMAT_VERSION, Lines, Position, Reader
+
+logger = logging.getLogger(__name__)
+
+_LINGER_SECONDS = 5.0
+_NUMBER = re.compile("[0-9]+")
+
+
+class Follower:
+    def __init__(self, path: Path, encoding: str) -> None:
+        self.path = path
+        self.position = Position(FORMAT_VERSION)
+        """After the lines that `read` has given."""
+        self._encoding = encoding
+        self._reader: Reader | None = None
+        self._rotated: Reader | None = None
+        """The file before this one, for a while: not every writer changes over at the same moment."""
+        self._linger_until = 0.0
+
+    @property
+    def look_again_in(self) -> float | None:
+        return None if self._rotated is None else self._linger_until - time.monotonic()
+
+    def first_position(self, *, at_end: bool) -> Position:
+        with suppress(FileNotFoundError), closing(Reader(self.path, self._encoding)) as reader:
+            if at_end:
+                reader.go_to_last_line()
+            return reader.position
+        return Position(FORMAT_VERSION)
+
+    def read(self) -> Lines | None:
+        """The next lines, which may be none. None when there is nothing more for now."""
+        if self._rotated:
+            if self._rotated.holds(self._rotated.position) and (late := self._rotated.read()) is not None:
+                return late
+            if time.monotonic() >= self._linger_until:
+                self._linger(None)
+        try:
+            if self._reader and not self._reader.holds(self.position):
+                self._reader.close()
+                self._reader = None
+            reader = self._reader = self._reader or self._reopen()
+            lines = reader.read()
+            if lines is None and (following := self._following(reader)):
+                lines = reader.read(finished=True)
+                if lines is None:
+                    self._reader, lines = Reader(following, self._encoding), []
+                    self._linger(reader)
+        except FileNotFoundError:  # Not there yet, or being rotated just now.
+            return None
+        self.position = self._reader.position
+        return lines
+
+    def close(self) -> None:
+        self._linger(None)
+        if self._reader:
+            self._reader.close()
+            self._reader = None
+
+    def _linger(self, reader: Reader | None) -> None:
+        if self._rotated:
+            self._rotated.close()
+        self._rotated, self._linger_until = reader, time.monotonic() + _LINGER_SECONDS
+
+    def _reopen(self) -> Reader:
+        """The file that holds the position, under whatever name, or else the oldest one that is newer."""
+        position = self.position
+        if position.inode is None:
+            return Reader(self.path, self._encoding)
+        files = self._files_beside()
+        same = [path for path, status in files.items() if status.st_ino == position.inode]
+        copies = [path for path, status in files.items() if status.st_mtime_ns >= position.modified and position.offset]
+        # With nothing read there is no mark, and any new file may have been given the inode.
+        candidates = [path for path in same if position.offset or path == self._real() or self._shape(path)]
+        for path in candidates + [
+            path for path in sorted(copies, key=lambda p: _age(p, files[p])) if self._shape(path)
+        ]:
+            reader = Reader(path, self._encoding)
+            if reader.holds(position):
+                reader.go_to(position.offset, in_long_line=position.in_long_line)
+                return reader
+            reader.close()
+        rotated = self._oldest_rotated(files, f"{self._real().suffix}.0", (position.modified + 1, -1000))
+        reader = Reader(rotated or self.path, self._encoding)
+        logger.warning("%s was truncated or replaced; going on from the start of %s", self.path, rotated or "it")
+        return reader
+
+    def _following(self, reader: Reader) -> Path | None:
+        """The file to go on with. Until the new file has content, writers may still be using the old one."""
+        own, named = reader.status(), self.path.stat()
+        if os.path.samestat(own, named):
+            return None
+        files = self._files_beside()
+        for path, status in files.items():
+            if os.path.samestat(own, status) and (shape := self._shape(path)):
+                if rotated := self._oldest_rotated(files, shape, _age(path, status)):
+                    return rotated
+                break
+        return self.path if named.st_size else None
+
+    def _oldest_rotated(self, files: dict[Path, os.stat_result], shape: str, after: tuple[int, int]) -> Path | None:
+        ages = {path: _age(path, status) for path, status in files.items() if self._shape(path) == shape}
+        return min((path for path, age in ages.items() if age > after), key=ages.__getitem__, default=None)
+
+    def _shape(self, path: Path) -> str | None:
+        """What the rotated files of one series have in common: `.log.0` for `app.log.1` and `app.log.2`."""
+        real = self._real()
+        rest = path.name.removeprefix(real.stem)
+        is_rotated = path != real and path.name.startswith(real.stem) and not rest[:1].isalnum()
+        return _NUMBER.sub("0", rest) if is_rotated else None
+
+    def _real(self) -> Path:
+        return Path(os.path.realpath(self.path))
+
+    def _files_beside(self) -> dict[Path, os.stat_result]:
+        files = {}
+        for entry in list(os.scandir(self._real().parent)):
+            with suppress(FileNotFoundError):
+                if entry.is_file(follow_symlinks=False):
+                    files[Path(entry.path)] = entry.stat()
+        return files
+
+
+def _age(path: Path, status: os.stat_result) -> tuple[int, int]:
+    """Sorts oldest first. Among files with one time, `app.log.2` is older than `app.log.1`."""
+    counter = re.search(r"\.([0-9]{1,3})$", path.name)
+    return status.st_mtime_ns, -int(counter[1]) if counter else 0

@@ -1,1 +1,0 @@
-"""The built-in services. Every module here is searched for declarations."""

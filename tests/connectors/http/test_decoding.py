@@ -1,0 +1,51 @@
+import gzip
+import zlib
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from foopipes.api import TaskError
+from foopipes.connectors.http.decoding import decoded
+
+PACKERS = [
+    ("gzip", gzip.compress),
+    ("GZIP", lambda data: gzip.compress(data[:3]) + gzip.compress(data[3:]) + b"\n\0"),
+    ("deflate", zlib.compress),
+    ("deflate", lambda data: zlib.compress(data, wbits=-15)),
+    ("deflate, gzip", lambda data: gzip.compress(zlib.compress(data))),
+    ("identity", bytes),
+]
+
+
+async def pieces(packed, coding, size=16384):
+    async def chunks():
+        for start in range(0, len(packed), size):
+            yield packed[start : start + size]
+
+    return [piece async for piece in decoded(chunks(), coding)]
+
+
+@given(st.binary(), st.sampled_from(PACKERS), st.integers(1, 40))
+async def test_a_body_is_the_same_however_it_is_packed_and_split(data, packer, size):
+    coding, pack = packer
+    assert b"".join(await pieces(pack(data), coding, size)) == data
+
+
+@pytest.mark.parametrize("size", [2**18, 2**18 + 1, 2**23])
+async def test_a_small_chunk_unpacks_in_bounded_pieces(size):
+    unpacked = await pieces(gzip.compress(bytes(size)), "gzip")
+    assert (sum(map(len, unpacked)), max(map(len, unpacked))) == (size, 2**18)
+
+
+@pytest.mark.parametrize("missing", [1, 8, 20])
+async def test_compressed_data_that_does_not_end_fails_and_may_be_retried(missing):
+    with pytest.raises(TaskError, match="cut short") as raised:
+        await pieces(gzip.compress(b"some text to pack")[:-missing], "gzip")
+    assert raised.value.transient
+
+
+@pytest.mark.parametrize(("coding", "said"), [("gzip", "not valid gzip"), ("br", "compressed with br")])
+async def test_what_cannot_be_unpacked_is_never_passed_on(coding, said):
+    with pytest.raises(TaskError, match=said):
+        await pieces(b"plain text", coding)
