@@ -30,16 +30,20 @@ from foopipes.binding.python import (
 )
 from foopipes.core import clock, limits
 from foopipes.core.arguments import BOUND, Alias, Arguments, Convert, DefaultService, Mark
+from foopipes.core.backend import Backend, DeadLetters, Lease, TransactionalBackend
 from foopipes.core.backoff import backoff
 from foopipes.core.batching import Batcher
+from foopipes.core.broker import Backlog, Broker, Delivery, Foreign, Outgoing, Packet, Sink, Source, Subscription
 from foopipes.core.code import Code
-from foopipes.core.codec import pack_body, pack_context, pack_letter, unpack_letter, unpack_message
+from foopipes.core.codec import pack_body, pack_letter, unpack, unpack_letter
+from foopipes.core.documents import Address, Change, Documents
 from foopipes.core.errors import (
     Abort,
     ArgumentError,
     FoopipesError,
     FormatError,
     LimitError,
+    OutageError,
     TaskError,
     UnavailableError,
     UnroutedError,
@@ -47,16 +51,18 @@ from foopipes.core.errors import (
 from foopipes.core.files import Files, sync_path
 from foopipes.core.http import HttpClient, HttpRequest, HttpResponse, Query, checked_headers
 from foopipes.core.ids import new_id, stable_id
-from foopipes.core.item import EMPTY, MISSING, Claim, Item, Malformed
+from foopipes.core.item import EMPTY, MISSING, Item, Malformed
 from foopipes.core.listening import connectable_url
 from foopipes.core.message import DeadLetter, Envelope, Failure, Message, Reply, Resume, StepRef
+from foopipes.core.outbox import Outbox
 from foopipes.core.quantities import Duration, Period, Rate, Size
-from foopipes.core.queue import Backlog, Consumer, DeadLetters, Delivery, Lease, Queue, QueueService, Subscription
+from foopipes.core.queue import QueueService
 from foopipes.core.record import Level, RunRecord
 from foopipes.core.secrets import Secrets, is_credential_header
 from foopipes.core.service import Closable, DataFolder, Host, Service
-from foopipes.core.store import Address, Documents, Store
+from foopipes.core.store import Store
 from foopipes.core.suggest import did_you_mean
+from foopipes.core.supervisor import Supervisor
 from foopipes.core.task import Keep, Outputs, Ready, RunContext, Setup, Stream, Task
 from foopipes.core.topics import OWN_TOPICS, topic_matches
 from foopipes.core.trigger import Outcome, Outlet, Trigger
@@ -89,15 +95,16 @@ __all__ = [
     "Alias",
     "ArgumentError",
     "Arguments",
+    "Backend",
     "Backlog",
     "Batcher",
-    "Claim",
+    "Broker",
+    "Change",
     "Closable",
     "Code",
     "CodeCall",
     "CodeError",
     "CommandLine",
-    "Consumer",
     "Convert",
     "CsvWriter",
     "DataFolder",
@@ -116,6 +123,7 @@ __all__ = [
     "Files",
     "FolderName",
     "FoopipesError",
+    "Foreign",
     "FormatError",
     "Host",
     "HttpClient",
@@ -132,12 +140,15 @@ __all__ = [
     "Mark",
     "Message",
     "Name",
+    "OutageError",
+    "Outbox",
     "Outcome",
+    "Outgoing",
     "Outlet",
     "Outputs",
+    "Packet",
     "Period",
     "Query",
-    "Queue",
     "QueueService",
     "Rate",
     "ReadFormat",
@@ -151,15 +162,19 @@ __all__ = [
     "Selector",
     "Service",
     "Setup",
+    "Sink",
     "Size",
+    "Source",
     "StepRef",
     "Store",
     "Stream",
     "Subject",
     "Subscription",
+    "Supervisor",
     "Target",
     "Task",
     "TaskError",
+    "TransactionalBackend",
     "Trigger",
     "UnavailableError",
     "UnroutedError",
@@ -186,7 +201,6 @@ __all__ = [
     "limits",
     "new_id",
     "pack_body",
-    "pack_context",
     "pack_letter",
     "parse_format",
     "parse_json",
@@ -198,6 +212,6 @@ __all__ = [
     "to_data",
     "to_json",
     "topic_matches",
+    "unpack",
     "unpack_letter",
-    "unpack_message",
 ]

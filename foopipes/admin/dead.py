@@ -28,10 +28,10 @@ from foopipes.admin.shapes import (
     Selection,
 )
 from foopipes.core import clock
+from foopipes.core.backend import DeadLetters
 from foopipes.core.errors import TaskError, UnroutedError
 from foopipes.core.item import Item
 from foopipes.core.message import DeadLetter, Message
-from foopipes.core.queue import DeadLetters
 from foopipes.engine.aside import why_not_resumable
 from foopipes.engine.engine import Engine
 

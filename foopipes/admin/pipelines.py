@@ -20,8 +20,8 @@ from foopipes.config.nodes import ConfigError
 from foopipes.config.scalars import as_written
 from foopipes.config.shapes import fields_of
 from foopipes.core import clock
+from foopipes.core.documents import Address
 from foopipes.core.secrets import MASK
-from foopipes.core.store import Address
 from foopipes.core.suggest import did_you_mean
 from foopipes.engine.engine import Engine
 

@@ -7,9 +7,9 @@ from msgspec import Struct
 
 from foopipes.config.document import parse_document
 from foopipes.config.nodes import ConfigError, Node, Problems, ReportedError
+from foopipes.core.documents import Address
 from foopipes.core.errors import FoopipesError
 from foopipes.core.service import DataFolder
-from foopipes.core.store import Address
 
 FORMAT_VERSION = 1
 

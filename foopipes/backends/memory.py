@@ -4,33 +4,25 @@ import asyncio
 import heapq
 import itertools
 from collections import defaultdict, deque
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import AbstractAsyncContextManager
 from typing import Protocol
 
-from msgspec import Struct
-
 from foopipes.api import (
+    Backend,
     Backlog,
-    Consumer,
-    DeadLetter,
+    Broker,
     DeadLetters,
     Delivery,
     Host,
-    Item,
     Lease,
     LimitError,
-    Message,
-    Queue,
+    Outgoing,
+    Packet,
     QueueService,
-    Reply,
-    Subscription,
-    TaskError,
-    UnroutedError,
+    Source,
     limits,
     new_id,
-    pack_body,
-    pack_context,
 )
 
 CAPACITY_BYTES = 512 * limits.MIB
@@ -59,59 +51,58 @@ class InMemoryQueue(QueueService, names="inmemoryqueue"):
 
     async def open(self, host: Host) -> None:
         self._host = host
-        self._queue = host.shared(_queue_of)
+        self._backend = host.shared(_backend_of)
 
     @property
     def problem(self) -> str | None:
         return self._host.data.problem if self._host else None
 
     @property
-    def queue(self) -> Queue:
-        return self._queue
+    def broker(self) -> Broker:
+        return self._backend
 
 
-def _queue_of(host: Host) -> "MemoryQueue":
-    return MemoryQueue(host.data.queue.dead_letters, host.data.queue.lease)
+def _backend_of(host: Host) -> "MemoryBackend":
+    return MemoryBackend(host.data.backend.dead_letters, host.data.backend.lease)
 
 
 class Leases(Protocol):
     def __call__(self, name: str, *, wait: bool) -> AbstractAsyncContextManager[Lease | None]: ...
 
 
-class _Entry(Struct, frozen=True):
-    message: Message
-    size: int
+def _size(packet: Packet) -> int:
+    return packet.size + _OVERHEAD_BYTES
 
 
 class _Line:
     """One pipeline's messages."""
 
     def __init__(self) -> None:
-        self.waiting: deque[_Entry] = deque()
-        self.taken: dict[int, _Entry] = {}
+        self.waiting: deque[Packet] = deque()
+        self.taken: dict[int, Packet] = {}
         self.deferred = 0
         self.filled = asyncio.Event()
 
     def __len__(self) -> int:
         return len(self.waiting) + len(self.taken) + self.deferred
 
-    def add(self, entry: _Entry) -> None:
-        self.waiting.append(entry)
+    def add(self, packet: Packet) -> None:
+        self.waiting.append(packet)
         self.filled.set()
 
     def backlog(self, pipeline: str) -> Backlog:
         first = next(itertools.chain(self.taken.values(), self.waiting), None)
-        return Backlog(pipeline, len(self) - self.deferred, self.deferred, first.message.time if first else None)
+        return Backlog(pipeline, len(self) - self.deferred, self.deferred, first.time if first else None)
 
 
-class _MemoryConsumer(Consumer):
+class _MemorySource(Source):
     _tags = itertools.count()
 
     def __init__(self, line: _Line, release: Callable[[int], None]) -> None:
         self._line = line
         self._release = release
 
-    async def take(self, most: int) -> list[Delivery]:
+    async def read(self, most: int) -> list[Delivery]:
         line = self._line
         # Even with a backlog: a pipeline that feeds itself would otherwise never let the loop do anything else.
         await asyncio.sleep(0)
@@ -122,21 +113,24 @@ class _MemoryConsumer(Consumer):
         size = 0
         while line.waiting and len(taken) < most and size < _BATCH_BYTES:
             tag = next(self._tags)
-            entry = line.taken[tag] = line.waiting.popleft()
-            size += entry.size
-            taken.append(Delivery(entry.message, entry.size, tag))
+            packet = line.taken[tag] = line.waiting.popleft()
+            size += _size(packet)
+            taken.append(Delivery(packet, tag))
         return taken
 
-    def acknowledge(self, delivery: Delivery) -> None:
-        if entry := self._line.taken.pop(delivery.tag, None):
-            self._release(entry.size)
+    def ack(self, tag: int) -> None:
+        if packet := self._line.taken.pop(tag, None):
+            self._release(_size(packet))
+
+    async def flush(self) -> None:
+        """Nothing outlasts the process."""
 
     async def close(self) -> None:
         self._line.waiting.extendleft(reversed(self._line.taken.values()))
         self._line.taken.clear()
 
 
-class MemoryQueue(Queue):
+class MemoryBackend(Backend):
     """Uses no thread and waits only on the loop's timers, so it also runs on a virtual clock.
 
     When it is full, publishing fails: waiting for room would deadlock a pipeline that publishes to itself.
@@ -145,41 +139,20 @@ class MemoryQueue(Queue):
     def __init__(self, dead_letters: DeadLetters, leases: Leases, capacity: int = CAPACITY_BYTES) -> None:
         self.address = new_id()
         self.on_reply = lambda reply: None
-        self._dead_letters = dead_letters
+        self.dead_letters = dead_letters
         self._leases = leases
         self._capacity = capacity
         self._used = 0
         self._lines: defaultdict[str, _Line] = defaultdict(_Line)
-        self._deferred: list[tuple[float, int, str, _Entry]] = []
+        self._deferred: list[tuple[float, int, str, Packet]] = []
         self._arrivals = itertools.count()
         self._timer: asyncio.TimerHandle | None = None
 
-    @property
-    def dead_letters(self) -> DeadLetters:
-        return self._dead_letters
+    async def write(self, batch: Sequence[Outgoing]) -> list[Exception | None]:
+        return [self._accept(outgoing) if outgoing.pipelines else outgoing.unrouted() for outgoing in batch]
 
-    async def subscribe(self, subscriptions: Mapping[str, Subscription]) -> None:
-        """There is nothing to bind: `publish` is told who subscribes."""
-
-    def publish(
-        self, message: Message, pipelines: Sequence[str], *, service: str, defer: float = 0, keep_unrouted: bool = True
-    ) -> asyncio.Future[None]:
-        if pipelines:
-            return self._accept(message, pipelines, defer)
-        letter = DeadLetter.unrouted(message, service)
-        if keep_unrouted:
-            return asyncio.ensure_future(self._dead_letters.add(letter))
-        return _settled(UnroutedError(letter.error.message))
-
-    def send(self, message: Message, pipelines: Sequence[str]) -> asyncio.Future[None]:
-        return self._accept(message, pipelines, 0)
-
-    def consume(self, pipeline: str, prefetch: int) -> Consumer:
-        return _MemoryConsumer(self._lines[pipeline], self._release)
-
-    async def reply(self, address: str, reply: Reply) -> None:
-        if address == self.address:
-            self.on_reply(reply)
+    def source(self, pipeline: str, prefetch: int) -> Source:
+        return _MemorySource(self._lines[pipeline], self._release)
 
     def lease(self, name: str, *, wait: bool = True) -> AbstractAsyncContextManager[Lease | None]:
         return self._leases(name, wait=wait)
@@ -195,17 +168,17 @@ class MemoryQueue(Queue):
             return 0
         line = self._lines[source]
         moved = len(line.waiting) + line.deferred
-        for entry in line.waiting:
+        for packet in line.waiting:
             if target is None:
-                self._release(entry.size)
+                self._release(_size(packet))
             else:
-                self._lines[target].add(entry)
+                self._lines[target].add(packet)
         deferred, self._deferred = self._deferred, []
-        for due, arrival, pipeline, entry in deferred:
+        for due, arrival, pipeline, packet in deferred:
             if (owner := target if pipeline == source else pipeline) is None:
-                self._release(entry.size)
+                self._release(_size(packet))
             else:
-                heapq.heappush(self._deferred, (due, arrival, owner, entry))
+                heapq.heappush(self._deferred, (due, arrival, owner, packet))
         if target is not None:
             self._lines[target].deferred += line.deferred
         line.waiting.clear()
@@ -217,25 +190,24 @@ class MemoryQueue(Queue):
         self._deferred.clear()
         self._set_timer()
 
-    def _accept(self, message: Message, pipelines: Sequence[str], defer: float) -> asyncio.Future[None]:
-        entry = _entry_for(message)
-        needed = entry.size * len(pipelines)
+    def _accept(self, outgoing: Outgoing) -> LimitError | None:
+        needed = _size(outgoing.packet) * len(outgoing.pipelines)
         if self._used + needed > self._capacity:
             problem = f"the in-memory queue has no room for this message: it holds {self._capacity:,} bytes at most"
-            return _settled(LimitError(problem, transient=needed <= self._capacity))
+            return LimitError(problem, transient=needed <= self._capacity)
         self._used += needed
-        for pipeline in pipelines:
-            if defer > 0:
-                self._defer(entry, pipeline, defer)
+        for pipeline in outgoing.pipelines:
+            if outgoing.defer > 0:
+                self._defer(outgoing.packet, pipeline, outgoing.defer)
             else:
-                self._lines[pipeline].add(entry)
-        return _settled()
+                self._lines[pipeline].add(outgoing.packet)
+        return None
 
     def _release(self, size: int) -> None:
         self._used -= size
 
-    def _defer(self, entry: _Entry, pipeline: str, seconds: float) -> None:
-        deferred = (asyncio.get_running_loop().time() + seconds, next(self._arrivals), pipeline, entry)
+    def _defer(self, packet: Packet, pipeline: str, seconds: float) -> None:
+        deferred = (asyncio.get_running_loop().time() + seconds, next(self._arrivals), pipeline, packet)
         heapq.heappush(self._deferred, deferred)
         self._lines[pipeline].deferred += 1
         if self._deferred[0] is deferred:
@@ -251,29 +223,7 @@ class MemoryQueue(Queue):
     def _deliver_due(self, due: float) -> None:
         now = max(due, asyncio.get_running_loop().time())
         while self._deferred and self._deferred[0][0] <= now:
-            _, _, pipeline, entry = heapq.heappop(self._deferred)
+            _, _, pipeline, packet = heapq.heappop(self._deferred)
             self._lines[pipeline].deferred -= 1
-            self._lines[pipeline].add(entry)
+            self._lines[pipeline].add(packet)
         self._set_timer()
-
-
-def _entry_for(message: Message) -> _Entry:
-    """The message as a subscriber gets it, without what belongs to its publisher's run."""
-    sent = message.item
-    item = Item(sent.data, sent.metadata, sent.system_metadata, sent.last_json)
-    if message.headers:
-        item = item.with_system_metadata("headers", dict(message.headers))
-    kept = Message(message.id, message.topic, item, message.time, message.envelope)
-    try:
-        return _Entry(kept, len(pack_body(item)[0]) + len(pack_context(kept) or b"") + _OVERHEAD_BYTES)
-    except (TypeError, ValueError, RecursionError) as error:
-        raise TaskError(f"the message to {message.topic!r} cannot be written as JSON: {error}") from None
-
-
-def _settled(error: Exception | None = None) -> asyncio.Future[None]:
-    future: asyncio.Future[None] = asyncio.get_running_loop().create_future()
-    if error:
-        future.set_exception(error)
-    else:
-        future.set_result(None)
-    return future

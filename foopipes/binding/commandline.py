@@ -4,7 +4,8 @@ import shlex
 from itertools import islice
 
 from foopipes.binding.template import Template, fill
-from foopipes.core.arguments import Bound, Namespaces, Written
+from foopipes.core.arguments import Namespaces, Written
+from foopipes.core.bound import Bound
 from foopipes.core.errors import ArgumentError
 from foopipes.core.item import Item
 from foopipes.core.task import RunContext

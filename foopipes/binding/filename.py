@@ -5,7 +5,8 @@ import re
 from pathlib import PurePath
 
 from foopipes.binding.template import Template, fill
-from foopipes.core.arguments import Bound, Namespaces, Written
+from foopipes.core.arguments import Namespaces, Written
+from foopipes.core.bound import Bound
 from foopipes.core.errors import ArgumentError, BindingError
 from foopipes.core.item import Item
 from foopipes.core.task import RunContext

@@ -18,7 +18,8 @@ from foopipes.binding.template import (
     parse_source,
     split_namespace,
 )
-from foopipes.core.arguments import Bound, Namespaces, Written
+from foopipes.core.arguments import Namespaces, Written
+from foopipes.core.bound import Bound
 from foopipes.core.errors import ArgumentError, BindingError, TaskError
 from foopipes.core.item import MISSING, Item
 from foopipes.core.task import RunContext

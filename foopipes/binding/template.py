@@ -9,7 +9,8 @@ from typing import Any, cast
 from foopipes.binding.filters import CHANGES_TYPE, as_text, parse_filter
 from foopipes.binding.path import Path, parse_path
 from foopipes.binding.scan import Expression, part_of, scan
-from foopipes.core.arguments import Bound, Namespaces, StoreRead, Written
+from foopipes.core.arguments import Namespaces, Written
+from foopipes.core.bound import Bound, StoreRead
 from foopipes.core.errors import ArgumentError, BindingError
 from foopipes.core.item import MISSING, Item
 from foopipes.core.suggest import did_you_mean

@@ -5,7 +5,8 @@ from collections.abc import Callable
 from urllib.parse import quote
 
 from foopipes.binding.template import Binding, Template
-from foopipes.core.arguments import Bound, Namespaces, Written
+from foopipes.core.arguments import Namespaces, Written
+from foopipes.core.bound import Bound
 from foopipes.core.errors import BindingError
 from foopipes.core.item import Item
 from foopipes.core.task import RunContext

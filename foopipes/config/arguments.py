@@ -24,7 +24,8 @@ from foopipes.config.nodes import (
 )
 from foopipes.config.scalars import as_written, resolve
 from foopipes.config.shapes import Field, Shape, fields_of
-from foopipes.core.arguments import BOUND, Arguments, Bound, DefaultService, Form, Mark, Namespaces, Written
+from foopipes.core.arguments import BOUND, Arguments, DefaultService, Form, Mark, Namespaces, Written
+from foopipes.core.bound import Bound
 from foopipes.core.code import Code
 from foopipes.core.errors import ArgumentError, BindingError, FoopipesError
 from foopipes.core.item import MISSING, Item

@@ -12,7 +12,8 @@ from foopipes.config.arguments import Loaded
 from foopipes.config.changes import Footprint
 from foopipes.config.nodes import Position, Problem, Table
 from foopipes.config.sources import Documents
-from foopipes.core.arguments import Arguments, Bound, Mark, Namespaces
+from foopipes.core.arguments import Arguments, Mark, Namespaces
+from foopipes.core.bound import Bound
 from foopipes.core.code import Code
 from foopipes.core.quantities import Duration, Period
 from foopipes.core.queue import QueueService

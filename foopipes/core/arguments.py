@@ -3,15 +3,9 @@
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from enum import Enum
-from typing import TYPE_CHECKING, Any, Final, Generic, TypeVar, dataclass_transform
+from typing import Any, Final, dataclass_transform
 
-from foopipes.core.item import Item
 from foopipes.core.secrets import Secrets
-
-if TYPE_CHECKING:
-    from foopipes.core.task import RunContext
-
-T = TypeVar("T", covariant=True)
 
 
 @dataclass_transform(kw_only_default=True, eq_default=False)
@@ -75,23 +69,6 @@ class Namespaces:
     env: Mapping[str, str]
     stores: Collection[str]
     secrets: Secrets
-
-
-@dataclass(frozen=True)
-class StoreRead:
-    """A value that the engine fetches into `RunContext.fetched` before a binding is evaluated."""
-
-    store: str
-    key: Callable[[Item, "RunContext"], str]
-
-
-@dataclass(frozen=True)
-class Bound(Generic[T]):
-    """A value that depends on the item, compiled at load."""
-
-    evaluate: Callable[[Item, "RunContext"], T]
-    reads: tuple[StoreRead, ...] = ()
-    """In the order to fetch them: a key may read an earlier one."""
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,8 @@ from typing import Any
 import msgspec
 from msgspec import UNSET, Struct, UnsetType
 
-from foopipes.core.errors import FoopipesError
+from foopipes.core.broker import Packet
+from foopipes.core.errors import FoopipesError, TaskError
 from foopipes.core.item import EMPTY, MISSING, Item
 from foopipes.core.message import PLAIN, DeadLetter, Envelope, Failure, Message, Reason
 
@@ -40,6 +41,7 @@ class _Letter(_Versioned):
 
 
 _encode = msgspec.json.Encoder().encode
+_decode = msgspec.json.Decoder().decode
 
 
 def _check_version(stored: bytes) -> None:
@@ -63,6 +65,21 @@ def pack_context(message: Message) -> bytes | None:
     fields = UNSET if item.last_json is MISSING else item.last_json
     metadata, facts = dict(item.metadata) or None, dict(item.system_metadata) or None
     return _encode(_Context(FORMAT_VERSION, metadata, facts, fields, message.envelope))
+
+
+def pack(message: Message) -> Packet:
+    try:
+        body, binary = pack_body(message.item)
+        return Packet(message.id, message.topic, message.time, body, binary, pack_context(message), message.headers)
+    except (TypeError, ValueError, RecursionError) as error:
+        raise TaskError(f"the message to {message.topic!r} cannot be written as JSON: {error}") from None
+
+
+def unpack(packet: Packet) -> Message:
+    """The message as it was packed. Raises `FoopipesError` or `ValueError` if it cannot be read."""
+    data = packet.body if packet.binary else _decode(packet.body)
+    message = unpack_message(packet.id, packet.topic, packet.time, data, packet.context)
+    return msgspec.structs.replace(message, headers=packet.headers) if packet.headers else message
 
 
 def unpack_message(message_id: str, topic: str, time: float, data: Any, context: bytes | None) -> Message:

@@ -44,5 +44,13 @@ class UnavailableError(FoopipesError):
     """The work was not accepted, because the daemon is stopping or a queue cannot take it now."""
 
 
+class OutageError(FoopipesError):
+    """A server cannot do this now. Waiting may mend it, for `retry_after` seconds at least."""
+
+    def __init__(self, message: str, retry_after: float = 0) -> None:
+        super().__init__(message)
+        self.retry_after = retry_after
+
+
 class Abort(BaseException):
     """Ends the run as aborted. Not an `Exception`, so that no retry or handler catches it, a user's included."""

@@ -3,9 +3,13 @@
 import hashlib
 import itertools
 import os
+from typing import Any
+
+import msgspec
 
 _process = os.urandom(10).hex()
 _counter = itertools.count(16**11)
+_sorted_json = msgspec.json.Encoder(order="sorted").encode
 
 
 def new_id() -> str:
@@ -16,3 +20,8 @@ def new_id() -> str:
 def stable_id(*parts: object) -> str:
     """32 hex digits that depend on nothing but `parts`, which are text, numbers or tuples of those."""
     return hashlib.blake2b(ascii(parts).encode(), digest_size=16).hexdigest()
+
+
+def digest(data: Any) -> str:
+    """32 hex digits for a JSON value or bytes. The order of an object's fields makes no difference."""
+    return hashlib.blake2b(data if type(data) is bytes else _sorted_json(data), digest_size=16).hexdigest()

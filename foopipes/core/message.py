@@ -6,7 +6,7 @@ from typing import Any, Literal
 from msgspec import Struct, field
 
 from foopipes.core import clock
-from foopipes.core.ids import stable_id
+from foopipes.core.ids import digest, stable_id
 from foopipes.core.item import Item
 
 
@@ -39,18 +39,24 @@ class Resume(Struct, frozen=True, omit_defaults=True):
     event: Any = None
     attributes: dict[str, Any] = {}
     fanout_path: tuple[int, ...] = field(default=(), name="trail")
+    origin: str | None = None
+    """The item's `origin`, as its digest."""
     place: str | None = None
     empty: bool = False
     aborted: bool = False
 
 
 class Envelope(Struct, frozen=True, omit_defaults=True):
-    """What the engine needs to know about a message. A queue stores it and hands it back unread."""
+    """What the runtime needs to know about a message. A queue stores it and hands it back unread."""
 
     trigger: str | None = None
     """The service that it came from, if it was not published to a topic."""
     reply_to: str | None = None
-    """The `Queue.address` of a process that awaits the outcome."""
+    """The `Backend.address` of a process that awaits the outcome."""
+    ticket: str | None = None
+    """Names that wait. The message's id cannot, since a second run publishes the same id again."""
+    handled_by: tuple[str, ...] = ()
+    """Subscribers that were given the message directly, and drop the copy that comes through their queue."""
     waiting: tuple[str, ...] = ()
     """The pipelines whose `await` this message holds up."""
     quiet: bool = False
@@ -58,6 +64,8 @@ class Envelope(Struct, frozen=True, omit_defaults=True):
     run_id: str | None = None
     invoked_by: str | None = None
     replays: int = 0
+    upstream_replays: int = 0
+    """Of the messages that led to this one. A replay there gives this one a new count of crashes."""
     resume: Resume | None = None
 
 
@@ -78,7 +86,7 @@ class Message(Struct, frozen=True):
 class Reply(Struct, frozen=True):
     """One subscriber's outcome for an awaited message."""
 
-    message_id: str
+    ticket: str
     pipeline: str
     error: str | None = None
 
@@ -101,5 +109,5 @@ class DeadLetter(Struct, frozen=True):
     @staticmethod
     def unrouted(message: Message, service: str) -> "DeadLetter":
         error = Failure(f"no pipeline subscribes to the topic {message.topic!r}", "UnroutedError")
-        letter_id = stable_id(message.id, message.envelope.replays)
+        letter_id = stable_id(message.id, message.envelope.replays, digest(message.item.data))
         return DeadLetter(letter_id, None, "unrouted", error, message, clock.now(), service)

@@ -4,15 +4,13 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, Protocol, Self, TypeVar
+from typing import Any, ClassVar, Protocol, Self, TypeVar
 
 from foopipes.core.arguments import Arguments
+from foopipes.core.backend import Backend
+from foopipes.core.documents import Documents
 from foopipes.core.own_files import OwnFiles
 from foopipes.core.secrets import Secrets
-
-if TYPE_CHECKING:
-    from foopipes.core.queue import Queue
-    from foopipes.core.store import Documents
 
 
 class Closable(Protocol):
@@ -26,15 +24,12 @@ class DataFolder(ABC):
     """The embedded database, which is there whatever services a config has."""
 
     path: Path
+    backend: Backend
     problem: str | None = None
     """Why it cannot be written now. Writes wait meanwhile."""
 
-    @property
     @abstractmethod
-    def queue(self) -> "Queue": ...
-
-    @abstractmethod
-    def documents(self, namespace: str) -> "Documents":
+    def documents(self, namespace: str) -> Documents:
         """A store of its own for each name. Names with a colon are free for the daemon and for triggers."""
 
     @abstractmethod

@@ -1,47 +1,31 @@
 """The contract of a store. `foopipes.testing.store_contract` holds every store to it."""
 
 import asyncio
-from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator
+from collections.abc import Callable
 from typing import Any, ClassVar
+from weakref import WeakValueDictionary
 
-from msgspec import Struct
-
+from foopipes.core.backend import TransactionalBackend
+from foopipes.core.documents import Address, Documents
 from foopipes.core.service import Service
 
-
-class Address(Struct, frozen=True):
-    """Where a document is. Values from `set: "store:key"` have no index and no data type."""
-
-    key: str
-    index: str = ""
-    data_type: str = ""
-
-
-class Documents(ABC):
-    """Writes start when they are called, land in that order, and are seen by every read that starts after them.
-
-    While the store is unreachable or overloaded, calls wait. They raise `TaskError` only for what waiting cannot mend.
-    """
-
-    @abstractmethod
-    def put(self, address: Address, data: Any, *, ttl: float | None = None) -> asyncio.Future[None]:
-        """Done once durable. After `ttl` seconds the store may forget the document."""
-
-    @abstractmethod
-    def delete(self, address: Address) -> asyncio.Future[None]:
-        """Done once durable. A missing document is fine."""
-
-    @abstractmethod
-    async def get(self, address: Address) -> Any:
-        """The document, or `MISSING`."""
-
-    @abstractmethod
-    def keys(self, index: str, data_type: str) -> AsyncIterator[str]:
-        """Streams each key once, even while the caller stores and deletes."""
+_comparing: WeakValueDictionary[tuple[str, Address], asyncio.Lock] = WeakValueDictionary()
 
 
 class Store(Service, Documents):
     role: ClassVar[str] = "a store"
     shared: ClassVar[bool] = False
-    """Whether replicas see each other's writes."""
+    """Whether replicas see each other's writes. Such a store must have a `put_if` of its own."""
+
+    @property
+    def backend(self) -> TransactionalBackend | None:
+        """The backend whose database holds the documents, if one does."""
+        return None
+
+    async def put_if(self, address: Address, data: Any, accepts: Callable[[Any], bool]) -> None:
+        """Compare-and-set: writes only if `accepts` the document that it replaces, which may be `MISSING`."""
+        async with _comparing.setdefault((self.name, address), asyncio.Lock()):
+            if not accepts(await self.get(address)):
+                return
+            written = self.put(address, data)
+        await written

@@ -8,8 +8,8 @@ from typing import ClassVar
 
 from msgspec import Struct
 
+from foopipes.core.backend import Lease
 from foopipes.core.item import Item
-from foopipes.core.queue import Lease
 from foopipes.core.record import RunRecord
 from foopipes.core.service import Service
 

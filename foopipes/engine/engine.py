@@ -9,11 +9,12 @@ from typing import Protocol
 
 from foopipes.config.definitions import PipelineDefinition, Project
 from foopipes.core import clock
+from foopipes.core.broker import Subscription
 from foopipes.core.errors import FoopipesError, UnavailableError
 from foopipes.core.ids import new_id
 from foopipes.core.item import Item
 from foopipes.core.message import Message
-from foopipes.core.queue import Queue, Subscription
+from foopipes.core.queue import Queue
 from foopipes.core.record import RunRecord
 from foopipes.core.service import Host, Service
 from foopipes.core.topics import STARTED

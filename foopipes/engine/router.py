@@ -9,10 +9,11 @@ from functools import lru_cache, partial
 from msgspec.structs import replace
 
 from foopipes.config.definitions import Project
+from foopipes.core.broker import Subscription
 from foopipes.core.errors import TaskError
 from foopipes.core.limits import AWAIT_SECONDS
 from foopipes.core.message import Message, Reply
-from foopipes.core.queue import Queue, QueueService, Subscription
+from foopipes.core.queue import Queue, QueueService
 from foopipes.core.topics import OWN_TOPICS, check_topic, topic_matches
 
 

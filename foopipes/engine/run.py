@@ -11,12 +11,14 @@ from foopipes.binding.selector import compile_destination
 from foopipes.binding.template import compile_value
 from foopipes.config.definitions import Project
 from foopipes.core import clock
-from foopipes.core.arguments import Bound, StoreRead, Written
+from foopipes.core.arguments import Written
+from foopipes.core.backend import DeadLetters
+from foopipes.core.bound import Bound, StoreRead
 from foopipes.core.errors import TaskError
 from foopipes.core.ids import new_id
 from foopipes.core.item import EMPTY, MISSING, Item
 from foopipes.core.message import PLAIN, Envelope, Message, StepRef
-from foopipes.core.queue import DeadLetters, QueueService
+from foopipes.core.queue import QueueService
 from foopipes.core.record import RunRecord, StepInfo
 from foopipes.core.service import Host
 from foopipes.core.store import Store

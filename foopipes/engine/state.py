@@ -6,10 +6,11 @@ from typing import Any
 from msgspec import Struct
 
 from foopipes.binding import improves
+from foopipes.core.documents import Address
 from foopipes.core.errors import LimitError
 from foopipes.core.item import MISSING
 from foopipes.core.limits import MAX_GATHERED_ITEMS
-from foopipes.core.store import Address, Store
+from foopipes.core.store import Store
 from foopipes.core.task import Keep
 
 

@@ -7,12 +7,12 @@ from contextlib import AbstractAsyncContextManager
 from typing import TYPE_CHECKING
 
 from foopipes.core import clock
+from foopipes.core.backend import Lease
 from foopipes.core.backoff import backoff
 from foopipes.core.errors import FoopipesError, UnavailableError
 from foopipes.core.ids import new_id
 from foopipes.core.item import Item
 from foopipes.core.message import Envelope, Message
-from foopipes.core.queue import Lease
 from foopipes.core.trigger import Outcome, Outlet, Trigger
 from foopipes.core.waiting import is_set_within
 

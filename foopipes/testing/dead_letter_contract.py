@@ -7,7 +7,7 @@ from typing import Any
 import pytest
 from msgspec.structs import replace
 
-from foopipes.api import DeadLetter, Envelope, Failure, Item, Message, UnroutedError, clock, new_id
+from foopipes.api import DeadLetter, Envelope, Failure, Item, Message, clock, new_id
 from foopipes.testing.queue_node import Node, NodeContract, message
 from foopipes.testing.rig import becomes
 
@@ -65,7 +65,7 @@ class DeadLetterContract(NodeContract):
     async def test_letters_are_counted_by_pipeline(self, node: Node) -> None:
         assert await node.queue.dead_letters.counts() == {}
         await add_all(node, [letter(0), letter(1), letter(2, "second")])
-        await node.publish(message(3, "nobody"))
+        await node.queue.dead_letters.add(DeadLetter.unrouted(message(3, "nobody"), "queue"))
         await becomes(node.queue.dead_letters.counts, {"first": 2, "second": 1, None: 1})
 
     async def test_removing_asks_oldest_first_and_keeps_what_is_refused(self, node: Node) -> None:
@@ -116,17 +116,4 @@ class DeadLetterContract(NodeContract):
 
         assert await node.queue.dead_letters.remove(replay) == 1200
         assert await node.drain(1200) == list(range(1200))
-        assert await kept(node) == []
-
-    async def test_a_message_that_nobody_gets_is_kept_as_unrouted(self, node: Node) -> None:
-        sent = message({"n": 1}, "nobody")
-        await node.publish(sent)
-        [found] = [found async for found in node.queue.dead_letters.browse()]
-        assert (found.reason, found.pipeline, found.service) == ("unrouted", None, node.service.name)
-        assert found.message == sent
-
-    async def test_a_message_that_nobody_gets_can_be_refused_instead(self, node: Node) -> None:
-        refused = node.publish(message(1, "nobody"), keep_unrouted=False)
-        with pytest.raises(UnroutedError, match="nobody"):
-            await refused
         assert await kept(node) == []

@@ -16,9 +16,21 @@ from typing import Any
 import pytest
 from msgspec.structs import replace
 
-from foopipes.api import Envelope, Item, Message, Reply, Resume, StepRef, Subscription, clock, limits, new_id
+from foopipes.api import (
+    Envelope,
+    Item,
+    Message,
+    Reply,
+    Resume,
+    StepRef,
+    Subscription,
+    UnroutedError,
+    clock,
+    limits,
+    new_id,
+)
 from foopipes.testing.dead_letter_contract import DeadLetterContract, add_all, kept, letter
-from foopipes.testing.queue_node import SUBSCRIPTIONS, Node, data_of, message, take
+from foopipes.testing.queue_node import SUBSCRIPTIONS, Node, data_of, message, read, take
 from foopipes.testing.rig import PATIENCE_SECONDS, becomes
 
 BODIES: list[Any] = [None, True, 2**70 + 1, 0.1, "", "42", "\0🙂", [], {"a": [None]}, b"", b"\0\xff\n", b'{"a": 1}']
@@ -41,9 +53,8 @@ class QueueContract(DeadLetterContract):
         assert got.time == pytest.approx(sent.time, abs=1)
         assert got.item.system_metadata["route"] == {"id": "7"}
         assert replace(got.item, system_metadata=item.system_metadata) == replace(item, place=None, fanout_path=())
-        assert delivery.size >= len(b"body")
 
-    async def test_headers_arrive_as_a_fact(self, node: Node) -> None:
+    async def test_headers_arrive_as_metadata(self, node: Node) -> None:
         await node.publish(replace(message(1), headers={"x-tenant": "a", "x-try": 2}))
         [delivery] = await take(node.consume(), 1)
         assert delivery.message.item.system_metadata["headers"] == {"x-tenant": "a", "x-try": 2}
@@ -78,37 +89,35 @@ class QueueContract(DeadLetterContract):
         assert await node.drain(2) == [1, 2]
 
     async def test_sending_reaches_the_named_pipelines_alone(self, node: Node) -> None:
-        if not node.queue.addressable:
-            pytest.skip("this queue cannot send")
         await node.subscribe({**SUBSCRIPTIONS, "third": Subscription()})
-        await asyncio.gather(node.queue.send(message("sent"), ["second", "third"]), node.publish(message(2, "both")))
+        await asyncio.gather(node.send(message("sent"), ["second", "third"]), node.publish(message(2, "both")))
         assert await node.drain(1, "first") == [2]
         assert await node.drain(2, "second") == ["sent", 2]
         [delivery] = await take(node.consume("third"), 1)
         assert (delivery.message.topic, delivery.message.item.data) == ("one", "sent")
 
     async def test_a_waiting_consumer_gets_each_message_as_it_is_published(self, node: Node) -> None:
-        consumer = node.consume()
+        source = node.consume()
         for n in range(5):
-            taken, _ = await asyncio.gather(take(consumer, 1), node.publish(message(n)))
+            taken, _ = await asyncio.gather(take(source, 1), node.publish(message(n)))
             assert data_of(taken) == [n]
-            consumer.acknowledge(taken[0])
+            source.ack(taken[0].tag)
             await becomes(partial(node.queue.is_empty, ["first"]), True)
 
     async def test_a_batch_is_a_few_mebibytes_unless_it_is_one_message(self, node: Node) -> None:
         bodies = [bytes([n]) * limits.MIB for n in range(12)] + [b"x" * 9 * limits.MIB]
         await node.publish_all(bodies)
-        consumer = node.consume()
+        source = node.consume()
         while bodies:
-            batch = data_of(await asyncio.wait_for(consumer.take(100), PATIENCE_SECONDS))
+            batch = data_of(await asyncio.wait_for(read(source, 100), PATIENCE_SECONDS))
             assert len(batch) == 1 or sum(map(len, batch)) <= 8 * limits.MIB
             assert all(body == bodies.pop(0) for body in batch)
 
     async def test_cancelling_a_take_loses_nothing(self, node: Node) -> None:
-        consumer = node.consume()
+        source = node.consume()
         got: list[Any] = []
         for n in range(40):
-            taking, publishing = asyncio.create_task(consumer.take(3)), node.publish(message(n))
+            taking, publishing = asyncio.create_task(read(source, 3)), node.publish(message(n))
             if n % 2:
                 await publishing
             for _ in range(n % 5):
@@ -117,7 +126,7 @@ class QueueContract(DeadLetterContract):
             await asyncio.wait([taking])
             await publishing
             got += [] if taking.cancelled() else data_of(taking.result())
-        assert got + data_of(await take(consumer, 40 - len(got))) == list(range(40))
+        assert got + data_of(await take(source, 40 - len(got))) == list(range(40))
 
     async def test_a_cancelled_publish_does_not_disturb_the_others(self, node: Node) -> None:
         first, cancelled, last = node.publish(message(1)), node.publish(message(2, "two")), node.publish(message(3))
@@ -127,11 +136,11 @@ class QueueContract(DeadLetterContract):
 
     async def test_closing_hands_back_what_was_not_acknowledged_in_order(self, node: Node) -> None:
         await node.publish_all(range(8))
-        consumer = node.consume()
-        taken = await take(consumer, 5)
-        consumer.acknowledge(taken[3])
-        consumer.acknowledge(taken[1])
-        await node.close_consumers()
+        source = node.consume()
+        taken = await take(source, 5)
+        source.ack(taken[3].tag)
+        source.ack(taken[1].tag)
+        await node.close_sources()
         assert await node.drain(6) == [0, 2, 4, 5, 6, 7]
         await becomes(partial(node.queue.is_empty, ["first"]), True)
 
@@ -141,22 +150,22 @@ class QueueContract(DeadLetterContract):
         for _ in range(22):
             [delivery] = await take(node.consume(), 1)
             assert delivery.message.id == sent.id
-            await node.close_consumers()
+            await node.close_sources()
 
     async def test_one_slow_message_does_not_hold_up_those_behind_it(self, node: Node) -> None:
         await node.publish_all(range(100))
-        consumer = node.consume(prefetch=2)
-        await take(consumer, 1)
+        source = node.consume(prefetch=2)
+        await take(source, 1)
         for n in range(1, 100):
-            [delivery] = await take(consumer, 1)
+            [delivery] = await take(source, 1)
             assert delivery.message.item.data == n
-            consumer.acknowledge(delivery)
+            source.ack(delivery.tag)
 
     async def test_a_restart_keeps_what_was_not_acknowledged_if_it_is_durable(self, node: Node) -> None:
         await node.publish_all(range(4))
         await node.publish(message("deferred"), defer=0.3)
-        consumer = node.consume()
-        consumer.acknowledge((await take(consumer, 2))[0])
+        source = node.consume()
+        source.ack((await take(source, 2))[0].tag)
         node = await node.restarted()
         if node.service.durable:
             assert await node.drain(4) == [1, 2, 3, "deferred"]
@@ -185,22 +194,29 @@ class QueueContract(DeadLetterContract):
         await node.drain(2)
         await becomes(node.waiting, {"second": 1})
 
-    async def test_emptiness_counts_calls_that_nobody_has_awaited(self, node: Node) -> None:
+    async def test_emptiness_counts_what_waits_and_what_is_deferred(self, node: Node) -> None:
         assert await node.queue.is_empty(["first", "second"])
-        publishing = node.publish(message(1))
+        await node.publish(message(1))
         assert not await node.queue.is_empty(["first", "second"])
         assert await node.queue.is_empty(["second"])
-        deferring = node.publish(message(2, "two"), defer=3600)
+        await node.publish(message(2, "two"), defer=3600)
         assert not await node.queue.is_empty(["second"])
-        await asyncio.gather(publishing, deferring)
+
+    async def test_a_message_that_nobody_gets_is_refused_alone(self, node: Node) -> None:
+        sent = [node.publish(message(n, topic)) for n, topic in enumerate(["one", "nobody", "one"])]
+        first, refused, last = await asyncio.gather(*sent, return_exceptions=True)
+        assert (first, last) == (None, None)
+        assert isinstance(refused, UnroutedError)
+        assert "nobody" in str(refused)
+        assert await node.drain(2) == [0, 2]
 
     async def test_a_backlog_moves_behind_what_its_target_has(self, node: Node) -> None:
         await node.publish_all(range(600))
         await node.publish_all(["own"], "two")
-        consumer = node.consume("second")
-        assert data_of(await take(consumer, 1)) == ["own"]
+        source = node.consume("second")
+        assert data_of(await take(source, 1)) == ["own"]
         assert await node.queue.move("first", "second") == 600
-        assert data_of(await take(consumer, 600)) == list(range(600))
+        assert data_of(await take(source, 600)) == list(range(600))
         await becomes(partial(node.queue.is_empty, ["first"]), True)
 
     async def test_a_backlog_can_be_dropped(self, node: Node) -> None:
@@ -250,17 +266,30 @@ class ReplicatedQueueContract(QueueContract):
         assert sorted(await taking) == list(range(20))
 
     async def test_an_ordered_pipeline_is_consumed_by_one_replica_at_a_time(self, node: Node) -> None:
-        await node.subscribe({"ordered": Subscription(("one",), ordered=True)})
+        await node.subscribe({"ordered": Subscription(("one",), lock="ordered")})
         other = await node.replica()
-        consumer = node.consume("ordered")
+        source = node.consume("ordered")
         await node.publish_all([0])
-        await take(consumer, 1)
+        await take(source, 1)
         standby = asyncio.create_task(take(other.consume("ordered"), 20))
         for n in range(1, 20):
             await node.publish_all([n])
-            assert data_of(await take(consumer, 1)) == [n]
+            assert data_of(await take(source, 1)) == [n]
         await node.stop()
         assert data_of(await standby) == list(range(20))
+
+    async def test_pipelines_that_share_a_lock_are_consumed_by_the_same_replica(self, node: Node) -> None:
+        await node.subscribe({name: Subscription((name,), lock="shared") for name in ("one", "two")})
+        other = await node.replica()
+        first = node.consume("one")
+        await node.publish_all([1], "one")
+        await take(first, 1)
+        standby = asyncio.create_task(take(other.consume("two"), 1))
+        await node.publish_all([2], "two")
+        assert data_of(await take(node.consume("two"), 1)) == [2]
+        assert not standby.done()
+        await node.stop()
+        assert data_of(await standby) == [2]
 
     async def test_a_reply_crosses_to_another_replica(self, node: Node) -> None:
         other = await node.replica()

@@ -171,3 +171,33 @@ class StoreContract(ServiceContract):
         reader = await rig.start(replica=1) if store.shared else store
         assert await reader.get(at("a")) == {"n": 1}
         assert await keys_of(reader) == ["a"]
+
+    async def test_compare_and_set_sees_what_it_replaces(self, store: Store) -> None:
+        seen = []
+
+        def accepts(current: Any) -> bool:
+            seen.append(current)
+            return current is MISSING or current < 2
+
+        for value in 1, 2, 3:
+            await store.put_if(Address("cursor"), value, accepts)
+        assert (seen, await store.get(Address("cursor"))) == ([MISSING, 1, 2], 2)
+
+    async def test_racing_compare_and_sets_leave_the_greatest(self, rig: Rig[Store], store: Store) -> None:
+        writers = [store, await rig.start(1) if store.shared else store]
+
+        async def offer(n: int) -> None:
+            await writers[n % 2].put_if(Address("cursor"), n, lambda current: current is MISSING or n > current)
+
+        await asyncio.gather(*(offer(n * 7 % 41) for n in range(41)))
+        assert await store.get(Address("cursor")) == 40
+
+    async def test_a_comparison_that_fails_writes_nothing_and_fails_alone(self, store: Store) -> None:
+        def refuse(_: Any) -> bool:
+            raise TaskError("no order")
+
+        results = await asyncio.gather(
+            store.put_if(Address("a"), 1, refuse), store.put(Address("b"), 2), return_exceptions=True
+        )
+        assert [str(result) for result in results] == ["no order", "None"]
+        assert [await store.get(Address(key)) for key in "ab"] == [MISSING, 2]

@@ -14,9 +14,9 @@ import pytest
 
 from foopipes.config.docstrings import docstring_of
 from foopipes.core import clock
+from foopipes.core.documents import Address
 from foopipes.core.ids import new_id
 from foopipes.core.item import MISSING
-from foopipes.core.store import Address
 from tests.support.examples import declarations, label
 from tests.support.opensearch import opensearch  # noqa: F401
 from tests.support.rabbitmq import rabbitmq  # noqa: F401

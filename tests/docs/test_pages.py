@@ -13,7 +13,7 @@ import trustme
 from foopipes.config.definitions import SECTIONS, PipelineOptions, StepOptions, TriggerOptions
 from foopipes.config.shapes import fields_of
 from foopipes.config.sources import TOP_LEVEL_KEYS
-from foopipes.core.store import Address
+from foopipes.core.documents import Address
 from tests.support.examples import ROOT
 from tests.support.pages import Reader, blocks
 from tests.support.web import Reply, web  # noqa: F401

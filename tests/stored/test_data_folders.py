@@ -10,7 +10,7 @@ import pytest
 from foopipes.admin.dead import DeadLetterOffice
 from foopipes.admin.shapes import Selection
 from foopipes.core import clock
-from foopipes.core.store import Address
+from foopipes.core.documents import Address
 
 HERE = Path(__file__).parent
 FOLDERS = sorted(file.parent.name for file in HERE.glob("*/foopipes.db"))

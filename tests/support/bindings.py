@@ -1,6 +1,7 @@
 """Compiling and evaluating bindings with no daemon."""
 
-from foopipes.core.arguments import Bound, Namespaces, Written
+from foopipes.core.arguments import Namespaces, Written
+from foopipes.core.bound import Bound
 from foopipes.core.item import MISSING, Item
 from foopipes.core.secrets import Secrets
 

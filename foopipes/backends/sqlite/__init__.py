@@ -1,10 +1,10 @@
 """The embedded queue and store."""
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from typing import Any
 
-from foopipes.api import Address, DataFolder, Host, Queue, QueueService, Store
+from foopipes.api import Address, Broker, Change, DataFolder, Host, QueueService, Store, TransactionalBackend
 
 
 class Sqlite(Store, QueueService, names="sqlite"):
@@ -26,7 +26,6 @@ class Sqlite(Store, QueueService, names="sqlite"):
 
     async def open(self, host: Host) -> None:
         self._data = host.data
-        self._queue = host.data.queue
         self._documents = host.data.documents(self.name)
 
     @property
@@ -34,11 +33,21 @@ class Sqlite(Store, QueueService, names="sqlite"):
         return self._data.problem if self._data else None
 
     @property
-    def queue(self) -> Queue:
-        return self._queue
+    def broker(self) -> Broker:
+        assert self._data, "the service is not open"
+        return self._data.backend
+
+    @property
+    def backend(self) -> TransactionalBackend | None:
+        backend = self._data and self._data.backend
+        return backend if isinstance(backend, TransactionalBackend) else None
 
     def put(self, address: Address, data: Any, *, ttl: float | None = None) -> asyncio.Future[None]:
         return self._documents.put(address, data, ttl=ttl)
+
+    async def put_if(self, address: Address, data: Any, accepts: Callable[[Any], bool]) -> None:
+        assert self.backend, "the service is not open"
+        await self.backend.commit([(self.name, Change(address, data, accepts=accepts))])
 
     def delete(self, address: Address) -> asyncio.Future[None]:
         return self._documents.delete(address)

@@ -13,7 +13,7 @@ from typing import Any, Self, TypeVar
 from foopipes.api import Batcher, TaskError, UnavailableError, backoff, is_set_within
 from foopipes.backends.sqlite import schema
 from foopipes.backends.sqlite.disk import Disk
-from foopipes.backends.sqlite.transaction import Effect, Operation, Row, Statement, Writer
+from foopipes.backends.sqlite.transaction import Effect, Operation, Part, Row, Statement, Writer
 
 log = logging.getLogger(__name__)
 
@@ -34,7 +34,11 @@ class Lane:
     def write(
         self, statement: Statement, rows: Sequence[Row], size: int = 0, committed: Callable[[], None] | None = None
     ) -> asyncio.Future[None]:
-        return self._batcher.submit(Operation(statement, statement.effect, rows, size, committed))
+        return self._batcher.submit(Operation([(statement, rows)], statement.effect, size, committed))
+
+    def add(self, parts: Sequence[Part], size: int, committed: Callable[[], None] | None) -> asyncio.Future[None]:
+        """All of the parts or none."""
+        return self._batcher.submit(Operation(parts, Effect.ADDS, size, committed))
 
     def run(
         self,
@@ -43,7 +47,7 @@ class Lane:
         committed: Callable[[], None] | None = None,
     ) -> asyncio.Future[T]:
         """`work` runs on the database's thread, and again if its transaction fails."""
-        return self._batcher.submit(Operation(work, effect, committed=committed))
+        return self._batcher.submit(Operation([work], effect, committed=committed))
 
     def select(self, sql: str, *values: object) -> asyncio.Future[list[Any]]:
         return self.run(lambda connection: connection.execute(sql, values).fetchall())
@@ -112,9 +116,9 @@ class Database:
     async def _commit(self, lane: Lane, batch: list[Operation]) -> list[Any]:
         try:
             results = await self._persist(lane, batch)
-        except (sqlite3.Error, ValueError, OverflowError) as error:
+        except (sqlite3.Error, ValueError, OverflowError, TaskError) as error:
             if len(batch) == 1:
-                return [self._refusal(error)]
+                return [error if isinstance(error, TaskError) else self._refusal(error)]
             # Halving finds the operation that is at fault, so that it fails alone.
             half = len(batch) // 2
             return await self._commit(lane, batch[:half]) + await self._commit(lane, batch[half:])

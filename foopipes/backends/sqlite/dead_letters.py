@@ -37,16 +37,12 @@ class SqliteDeadLetters(DeadLetters):
         self._purger = Purger(database.express, "dead_letters", "record")
         self._being_removed: set[int] = set()
 
-    def submit(self, letter: DeadLetter) -> asyncio.Future[None]:
-        """As `add`, but it starts when called."""
+    async def add(self, letter: DeadLetter) -> None:
         record = pack_letter(letter)
         expires = letter.time + limits.UNROUTED_SECONDS if letter.reason == "unrouted" else None
         committed = None if expires is None else partial(self._purger.expect_expiry, expires)
         row = (letter.id, letter.pipeline, expires, record)
-        return self._database.ordered.write(_ADD, [row], len(record), committed)
-
-    async def add(self, letter: DeadLetter) -> None:
-        await self.submit(letter)
+        await self._database.ordered.write(_ADD, [row], len(record), committed)
 
     async def browse(
         self, *, ids: Collection[str] | None = None, pipeline: str | None = None

@@ -1,16 +1,16 @@
 """Documents, in one table for all stores."""
 
 import asyncio
+import sqlite3
 from collections.abc import AsyncIterator
-from functools import partial
 from typing import Any
 
 import msgspec
 
-from foopipes.api import MISSING, Address, Documents, Item, TaskError, clock, pack_body
+from foopipes.api import MISSING, Address, Change, Documents, Item, TaskError, clock, pack_body
 from foopipes.backends.sqlite.database import Lane
 from foopipes.backends.sqlite.sweeper import Purger
-from foopipes.backends.sqlite.transaction import PAGE_ROWS, Effect, Statement
+from foopipes.backends.sqlite.transaction import PAGE_ROWS, Effect, Part, Statement
 
 _PUT = Statement(
     "documents",
@@ -36,6 +36,16 @@ def _blob(text: str) -> bytes:
     return text.encode(errors="surrogatepass")
 
 
+def _document(address: Address, found: list[Any]) -> Any:
+    if not found:
+        return MISSING
+    [(binary, body)] = found
+    try:
+        return body if binary else msgspec.json.decode(body)
+    except (ValueError, RecursionError) as error:
+        raise TaskError(f"the stored document {address.key!r} cannot be read: {error}") from None
+
+
 class SqliteDocuments(Documents):
     def __init__(self, lane: Lane, purger: Purger, namespace: str) -> None:
         self._lane = lane
@@ -43,28 +53,33 @@ class SqliteDocuments(Documents):
         self._namespace = _blob(namespace)
 
     def put(self, address: Address, data: Any, *, ttl: float | None = None) -> asyncio.Future[None]:
+        part, size = self.part_for(Change(address, data, ttl))
+        return self._lane.add([part], size, self._purger.expecting(ttl))
+
+    def part_for(self, change: Change) -> tuple[Part, int]:
+        """What a transaction does for the change, and the size of that."""
+        address, accepts, now = change.address, change.accepts, clock.now()
         try:
-            body, binary = pack_body(Item(data))
+            body, binary = pack_body(Item(change.data))
         except (TypeError, ValueError, RecursionError) as error:
             raise TaskError(f"the document {address.key!r} cannot be written as JSON: {error}") from None
-        expires = None if ttl is None else clock.now() + ttl
-        committed = None if expires is None else partial(self._purger.expect_expiry, expires)
-        row = (*self._shelf(address.index, address.data_type), _blob(address.key), expires, int(binary), body)
-        return self._lane.write(_PUT, [row], len(body), committed)
+        shelf, key = self._shelf(address.index, address.data_type), _blob(address.key)
+        row = (*shelf, key, None if change.ttl is None else now + change.ttl, int(binary), body)
+        if accepts is None:
+            return (_PUT, [row]), len(body)
+
+        def compare_and_set(connection: sqlite3.Connection) -> None:
+            if accepts(_document(address, connection.execute(_GET, (*shelf, now, key)).fetchall())):
+                connection.execute(_PUT.sql.format(rows="(?, ?, ?, ?, ?, ?, ?)"), row)
+
+        return compare_and_set, len(body)
 
     def delete(self, address: Address) -> asyncio.Future[None]:
         return self._lane.write(_DELETE, [(*self._shelf(address.index, address.data_type), _blob(address.key))])
 
     async def get(self, address: Address) -> Any:
         shelf = self._shelf(address.index, address.data_type)
-        found = await self._lane.select(_GET, *shelf, clock.now(), _blob(address.key))
-        if not found:
-            return MISSING
-        [(binary, body)] = found
-        try:
-            return body if binary else msgspec.json.decode(body)
-        except (ValueError, RecursionError) as error:
-            raise TaskError(f"the stored document {address.key!r} cannot be read: {error}") from None
+        return _document(address, await self._lane.select(_GET, *shelf, clock.now(), _blob(address.key)))
 
     async def keys(self, index: str, data_type: str) -> AsyncIterator[str]:
         # Leaving out newer documents lets a caller that stores one for each key come to an end.

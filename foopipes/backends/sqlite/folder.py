@@ -2,11 +2,9 @@
 
 from pathlib import Path
 
-from foopipes.api import DataFolder, Documents, Queue
+from foopipes.api import DataFolder, Documents
+from foopipes.backends.sqlite.backend import SqliteBackend
 from foopipes.backends.sqlite.database import Database
-from foopipes.backends.sqlite.documents import SqliteDocuments
-from foopipes.backends.sqlite.queue import SqliteQueue
-from foopipes.backends.sqlite.sweeper import Purger
 
 FILE_NAME = "foopipes.db"
 
@@ -17,24 +15,20 @@ async def open_data_folder(path: Path) -> DataFolder:
 
 
 class SqliteFolder(DataFolder):
+    backend: SqliteBackend
+
     def __init__(self, path: Path, database: Database) -> None:
         self.path = path
+        self.backend = SqliteBackend(database)
         self._database = database
-        self._purger = Purger(database.express, "documents", "body")
-        self._queue = SqliteQueue(database, self.documents("queue:leases"))
 
     @property
     def problem(self) -> str | None:  # type: ignore[override]  # only the database may set it
         return self._database.problem
 
-    @property
-    def queue(self) -> Queue:
-        return self._queue
-
     def documents(self, namespace: str) -> Documents:
-        return SqliteDocuments(self._database.ordered, self._purger, namespace)
+        return self.backend.documents(namespace)
 
     async def close(self) -> None:
-        self._queue.close()
-        self._purger.close()
+        self.backend.close()
         await self._database.close()

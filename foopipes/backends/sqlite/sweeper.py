@@ -70,6 +70,10 @@ class Purger(Sweeper):
     def expect_expiry(self, expires: float) -> None:
         self.expect(expires + PURGE_DELAY_SECONDS)
 
+    def expecting(self, ttl: float | None) -> Callable[[], None] | None:
+        """What to call once a row with this time to live is committed."""
+        return None if ttl is None else partial(self.expect_expiry, clock.now() + ttl)
+
 
 def _purge(table: str, content: str, connection: sqlite3.Connection, now: float) -> float | None:
     page = one_page(connection.execute(f"SELECT position, length({content}) FROM {table} WHERE expires <= ?", (now,)))

@@ -43,10 +43,14 @@ class Statement(Struct, frozen=True):
     sql: str
 
 
+Part = tuple[Statement, Sequence[Row]] | Callable[[sqlite3.Connection], Any]
+
+
 class Operation(Struct):
-    work: Statement | Callable[[sqlite3.Connection], Any]
+    """All of its parts are in one transaction. Its result is that of its last function."""
+
+    parts: Sequence[Part]
     effect: Effect
-    rows: Sequence[Row] = ()
     size: int = 0
     committed: Callable[[], None] | None = None
     """Called in the event loop, even if the caller has stopped waiting."""
@@ -104,13 +108,14 @@ class Writer:
         # Order matters only within a table, so neighbours there can share a statement.
         gathered: dict[str, list[tuple[Statement, Sequence[Row]]]] = {}
         for operation in batch:
-            work = operation.work
-            if isinstance(work, Statement):
-                gathered.setdefault(work.table, []).append((work, operation.rows))
-                results.append(None)
-            else:
-                self._write_gathered(gathered)
-                results.append(work(self._connection))
+            result = None
+            for part in operation.parts:
+                if isinstance(part, tuple):
+                    gathered.setdefault(part[0].table, []).append(part)
+                else:
+                    self._write_gathered(gathered)
+                    result = part(self._connection)
+            results.append(result)
         self._write_gathered(gathered)
         return results
 

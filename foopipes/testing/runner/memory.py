@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from foopipes.backends.memory import MemoryQueue
+from foopipes.core.backend import DeadLetters
+from foopipes.core.documents import Address, Documents
 from foopipes.core.item import MISSING
 from foopipes.core.message import DeadLetter
-from foopipes.core.queue import DeadLetters
 from foopipes.core.service import DataFolder
-from foopipes.core.store import Address, Documents
 
 
 def done() -> asyncio.Future[None]:

@@ -8,11 +8,11 @@ from urllib.parse import urlsplit
 
 from foopipes.connectors.http import HttpService
 from foopipes.connectors.http.transport import Transport
+from foopipes.core.documents import Address
 from foopipes.core.errors import TaskError
 from foopipes.core.http import HttpRequest, HttpResponse
 from foopipes.core.queue import Queue
 from foopipes.core.service import Host, Service
-from foopipes.core.store import Address
 from foopipes.formats import CsvWriter
 from foopipes.testing.runner.memory import done
 from foopipes.testing.runner.values import as_bytes, headers_for, parameters, parsed, parsed_body, url_fits

@@ -13,12 +13,13 @@ from foopipes.backends.memory import Leases, MemoryQueue
 from foopipes.config.definitions import Project
 from foopipes.config.nodes import Position
 from foopipes.core import clock
+from foopipes.core.backend import DeadLetters
+from foopipes.core.documents import Address
 from foopipes.core.errors import TaskError
 from foopipes.core.location import DATA_FOLDER
 from foopipes.core.message import Message
-from foopipes.core.queue import DeadLetters, QueueService
+from foopipes.core.queue import QueueService
 from foopipes.core.service import Host
-from foopipes.core.store import Address
 from foopipes.testing.runner.format import Canned, Case
 from foopipes.testing.runner.memory import MemoryFolder, done
 from foopipes.testing.runner.patterns import shown

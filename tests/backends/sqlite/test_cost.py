@@ -6,7 +6,7 @@ import pytest
 
 from foopipes.api import Address
 from foopipes.testing.dead_letter_contract import agree, letter
-from foopipes.testing.queue_node import message, take
+from foopipes.testing.queue_node import message, read, send, take
 
 
 @pytest.fixture
@@ -17,11 +17,14 @@ async def statements(on_connection):
 
 
 async def test_writes_of_every_kind_share_one_commit_and_few_statements(folder, statements):
-    queue, store = folder.queue, folder.documents("state")
+    queue, store = folder.backend, folder.documents("state")
     writes = []
+
+    async def put(n):
+        await store.put(Address(str(n)), n)
+
     for n in range(128):
-        writes += [queue.send(message(n), ["p"]), store.put(Address(str(n)), n)]
-        writes.append(queue.publish(message(n), [], service="queue"))
+        writes += [send(queue, message(n), ["p"]), queue.dead_letters.add(letter(n)), put(n)]
     await asyncio.gather(*writes)
     assert statements.count("COMMIT") == 1
     assert sum(statement.startswith("INSERT") for statement in statements) == 3
@@ -29,66 +32,66 @@ async def test_writes_of_every_kind_share_one_commit_and_few_statements(folder, 
 
 async def test_only_acknowledgements_are_committed_without_an_fsync(folder, sql):
     normal, full = [(1,)], [(2,)]
-    consumer = folder.queue.consume("p", 1)
+    source = folder.backend.source("p", 1)
     for write in (
         lambda: folder.documents("state").put(Address("a"), 1),
         lambda: folder.documents("state").delete(Address("a")),
-        lambda: folder.queue.dead_letters.add(letter(1)),
-        lambda: folder.queue.dead_letters.remove(agree),
-        lambda: folder.queue.publish(message(1), ["later"], service="queue", defer=3600),
-        lambda: folder.queue.move("later", None),
+        lambda: folder.backend.dead_letters.add(letter(1)),
+        lambda: folder.backend.dead_letters.remove(agree),
+        lambda: send(folder.backend, message(1), ["later"], defer=3600),
+        lambda: folder.backend.move("later", None),
     ):
-        await folder.queue.send(message(1), ["p"])
+        await send(folder.backend, message(1), ["p"])
         assert await sql("PRAGMA synchronous") == full
-        consumer.acknowledge((await take(consumer, 1))[0])
-        assert await folder.queue.is_empty(["p"])
+        source.ack((await take(source, 1))[0].tag)
+        assert await folder.backend.is_empty(["p"])
         assert await sql("PRAGMA synchronous") == normal
         await write()
         assert await sql("PRAGMA synchronous") == full
 
 
 async def test_a_backlog_is_read_and_acknowledged_by_the_page(folder, statements):
-    await asyncio.gather(*(folder.queue.send(message(n), ["p"]) for n in range(5000)))
+    await asyncio.gather(*(send(folder.backend, message(n), ["p"]) for n in range(5000)))
     statements.clear()
-    consumer = folder.queue.consume("p", 1)
+    source = folder.backend.source("p", 1)
     for _ in range(5000):
-        consumer.acknowledge((await consumer.take(1))[0])
-    assert await folder.queue.is_empty(["p"])
+        source.ack((await read(source, 1))[0].tag)
+    assert await folder.backend.is_empty(["p"])
     assert len(statements) < 200
 
 
 async def test_a_waiting_consumer_asks_nothing(folder, statements):
-    await folder.queue.publish(message(1), ["p"], service="queue", defer=3600)
+    await send(folder.backend, message(1), ["p"], defer=3600)
     statements.clear()
     with pytest.raises(TimeoutError):
-        await asyncio.wait_for(folder.queue.consume("p", 1).take(1), 0.2)
+        await asyncio.wait_for(read(folder.backend.source("p", 1), 1), 0.2)
     assert len(statements) <= 1
 
 
 async def test_replaying_letters_shares_commits(folder, statements):
-    await asyncio.gather(*(folder.queue.dead_letters.add(letter(n)) for n in range(2000)))
+    await asyncio.gather(*(folder.backend.dead_letters.add(letter(n)) for n in range(2000)))
     statements.clear()
 
     async def replay(found):
-        await folder.queue.send(found.message, ["p"])
+        await send(folder.backend, found.message, ["p"])
         return True
 
-    assert await folder.queue.dead_letters.remove(replay) == 2000
+    assert await folder.backend.dead_letters.remove(replay) == 2000
     assert statements.count("COMMIT") <= 8
 
 
 async def test_no_operation_costs_more_as_the_tables_grow(folder, on_connection):
-    queue, store = folder.queue, folder.documents("state")
+    queue, store = folder.backend, folder.documents("state")
 
     async def steps_for_one_of_everything():
         steps = []
         await on_connection(lambda connection: connection.set_progress_handler(lambda: steps.append(1), 1))
-        consumer = queue.consume("p", 1)
-        await queue.send(message(1), ["p"])
-        await queue.publish(message(2), ["p"], service="queue", defer=0.01)
-        for delivery in await take(consumer, 2):
-            consumer.acknowledge(delivery)
-        await consumer.close()
+        source = queue.source("p", 1)
+        await send(queue, message(1), ["p"])
+        await send(queue, message(2), ["p"], defer=0.01)
+        for delivery in await take(source, 2):
+            source.ack(delivery.tag)
+        await source.close()
         assert not await queue.is_empty(["p", "other"])
         await store.put(Address("a", "own"), 1, ttl=3600)
         assert await store.get(Address("a", "own")) == 1
@@ -103,8 +106,8 @@ async def test_no_operation_costs_more_as_the_tables_grow(folder, on_connection)
 
     async def fill(count):
         for write in (
-            lambda n: queue.send(message(n), ["other"]),
-            lambda n: queue.publish(message(n), ["p"], service="queue", defer=3600),
+            lambda n: send(queue, message(n), ["other"]),
+            lambda n: send(queue, message(n), ["p"], defer=3600),
             lambda n: queue.dead_letters.add(letter(n, "other")),
             lambda n: store.put(Address(str(n)), n, ttl=3600),
         ):

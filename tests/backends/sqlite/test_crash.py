@@ -10,17 +10,18 @@ WRITER = """
 import asyncio, itertools, os, pathlib, sys, time
 from foopipes.api import Address, DeadLetter, Item, Message
 from foopipes.backends.sqlite.folder import open_data_folder
+from foopipes.testing.queue_node import read, send
 
 async def main():
     folder = await open_data_folder(pathlib.Path(sys.argv[1]))
-    queue, numbers = folder.queue, itertools.count(int(sys.argv[2]))
+    queue, numbers = folder.backend, itertools.count(int(sys.argv[2]))
     message = lambda n: Message(str(n), "topic", Item(n), time.time())
     writes = {
-        "message": lambda n: queue.send(message(n), ["p"]),
-        "deferred": lambda n: queue.publish(message(n), ["later"], service="queue", defer=0.01),
+        "message": lambda n: send(queue, message(n), ["p"]),
+        "deferred": lambda n: send(queue, message(n), ["later"], defer=0.01),
         "letter": lambda n: queue.dead_letters.add(DeadLetter.unrouted(message(n), "queue")),
         "document": lambda n: folder.documents("state").put(Address(str(n)), [n] * 500),
-        "consumed": lambda n: queue.send(message("x" * 5000), ["busy"]),
+        "consumed": lambda n: send(queue, message("x" * 5000), ["busy"]),
     }
 
     async def write(kind):
@@ -29,10 +30,10 @@ async def main():
             os.write(1, f"{kind} {n}\\n".encode())
 
     async def consume():
-        consumer = queue.consume("busy", 100)
+        source = queue.source("busy", 100)
         while True:
-            for delivery in await consumer.take(100):
-                consumer.acknowledge(delivery)
+            for delivery in await read(source, 100):
+                source.ack(delivery.tag)
 
     await asyncio.gather(consume(), *(write(kind) for kind in writes for _ in range(8)))
 
@@ -54,12 +55,12 @@ async def test_every_confirmed_write_survives_being_killed(tmp_path):
     assert len(confirmed) == 5
 
     folder = await open_data_folder(tmp_path)
-    counts = {backlog.pipeline: backlog.waiting + backlog.deferred for backlog in await folder.queue.backlogs()}
+    counts = {backlog.pipeline: backlog.waiting + backlog.deferred for backlog in await folder.backend.backlogs()}
     for kind, pipeline in ("message", "p"), ("deferred", "later"):
-        found = data_of(await take(folder.queue.consume(pipeline, 100), counts[pipeline]))
+        found = data_of(await take(folder.backend.source(pipeline, 100), counts[pipeline]))
         assert len(found) == len(set(found))
         assert set(found) >= set(confirmed[kind])
-    assert {found.message.item.data async for found in folder.queue.dead_letters.browse()} >= set(confirmed["letter"])
+    assert {found.message.item.data async for found in folder.backend.dead_letters.browse()} >= set(confirmed["letter"])
     for n in confirmed["document"]:
         assert await folder.documents("state").get(Address(str(n))) == [n] * 500
     await folder.close()

@@ -10,7 +10,7 @@ from foopipes.api import Address, Host, Secrets, UnavailableError, limits
 from foopipes.backends.sqlite import Sqlite, disk, schema
 from foopipes.backends.sqlite.folder import FILE_NAME, open_data_folder
 from foopipes.testing.dead_letter_contract import agree, letter
-from foopipes.testing.queue_node import data_of, message, take
+from foopipes.testing.queue_node import data_of, message, read, send, take
 from tests.support.waiting import eventually
 
 LARGE = b"x" * limits.MIB
@@ -50,16 +50,16 @@ async def test_an_io_error_holds_the_writes_in_order_until_it_passes(folder):
     await service.open(Host(folder.path, folder, Secrets()))
     large = b"x" * 3 * limits.MIB
     with files_limited_to(2 * limits.MIB):
-        writes = [folder.queue.send(message(large), ["p"])]
+        writes = [send(folder.backend, message(large), ["p"])]
         assert "cannot write" in await eventually(lambda: service.problem)
-        writes += [folder.queue.send(message("behind"), ["p"]), service.put(Address("a"), 1)]
+        writes += [send(folder.backend, message("behind"), ["p"]), service.put(Address("a"), 1)]
         reading = asyncio.create_task(service.get(Address("a")))
-        assert await folder.queue.backlogs() == []
+        assert await folder.backend.backlogs() == []
         assert not any(write.done() for write in writes)
     await asyncio.gather(*writes)
     assert (service.problem, await reading) == (None, 1)
-    assert [backlog.waiting for backlog in await folder.queue.backlogs()] == [2]
-    assert data_of(await take(folder.queue.consume("p", 2), 2)) == [large, "behind"]
+    assert [backlog.waiting for backlog in await folder.backend.backlogs()] == [2]
+    assert data_of(await take(folder.backend.source("p", 2), 2)) == [large, "behind"]
 
 
 async def test_a_log_that_cannot_grow_is_used_again_from_its_start(folder):
@@ -70,31 +70,31 @@ async def test_a_log_that_cannot_grow_is_used_again_from_its_start(folder):
 
 
 async def test_acknowledging_makes_room_for_a_write_that_waits(folder, sql):
-    await asyncio.gather(*(folder.queue.send(message(b"x" * 100_000), ["p"]) for _ in range(10)))
+    await asyncio.gather(*(send(folder.backend, message(b"x" * 100_000), ["p"]) for _ in range(10)))
     await sql("PRAGMA max_page_count = 1")
-    held = folder.queue.send(message(b"y" * 500_000), ["p"])
+    held = send(folder.backend, message(b"y" * 500_000), ["p"])
     assert "full" in await eventually(lambda: folder.problem)
-    consumer = folder.queue.consume("p", 10)
-    for delivery in await take(consumer, 10):
-        consumer.acknowledge(delivery)
+    source = folder.backend.source("p", 10)
+    for delivery in await take(source, 10):
+        source.ack(delivery.tag)
     await held
     assert folder.problem is None
 
 
 async def test_closing_does_not_wait_for_the_disk_and_keeps_what_was_confirmed(folder):
-    await folder.queue.send(message("confirmed"), ["p"])
-    consumer = folder.queue.consume("p", 1)
-    [delivery] = await take(consumer, 1)
+    await send(folder.backend, message("confirmed"), ["p"])
+    source = folder.backend.source("p", 1)
+    [delivery] = await take(source, 1)
     with files_limited_to(0):
-        held = folder.queue.send(message("held"), ["p"])
-        consumer.acknowledge(delivery)
+        held = send(folder.backend, message("held"), ["p"])
+        source.ack(delivery.tag)
         await eventually(lambda: folder.problem)
-        await consumer.close()
+        await source.close()
         await folder.close()
     with pytest.raises(UnavailableError):
         await held
     reopened = await open_data_folder(folder.path)
-    assert data_of(await reopened.queue.consume("p", 9).take(9)) == ["confirmed"]
+    assert data_of(await read(reopened.backend.source("p", 9), 9)) == ["confirmed"]
     await reopened.close()
 
 
@@ -107,30 +107,30 @@ async def test_a_nearly_full_disk_is_reported_while_runs_can_still_finish(space,
 
 
 async def test_the_last_of_the_disk_is_kept_for_what_frees_space(space, quick_recheck, folder):
-    queue = folder.queue
-    await asyncio.gather(queue.send(message(1), ["p", "removed"]), queue.dead_letters.add(letter(1)))
+    queue = folder.backend
+    await asyncio.gather(send(queue, message(1), ["p", "removed"]), queue.dead_letters.add(letter(1)))
     space.free = disk.RESERVE_BYTES
-    held = queue.send(message(LARGE), ["p"])
+    held = send(queue, message(LARGE), ["p"])
     await eventually(lambda: folder.problem)
 
-    consumer = queue.consume("p", 1)
-    consumer.acknowledge((await take(consumer, 1))[0])
+    source = queue.source("p", 1)
+    source.ack((await take(source, 1))[0].tag)
     assert await queue.move("removed", None) == 1
     assert await queue.dead_letters.remove(agree) == 1
     assert await queue.backlogs() == []
     assert not held.done()
 
     space.free = 10**12
-    assert data_of(await take(consumer, 1)) == [LARGE]
+    assert data_of(await take(source, 1)) == [LARGE]
     assert folder.problem is None
 
 
 async def test_free_space_is_not_asked_for_with_every_write(space, folder, monkeypatch):
     monkeypatch.setattr(disk, "RECHECK_SECONDS", 3600)
     for n in range(50):
-        await folder.queue.send(message(n), ["p"])
+        await send(folder.backend, message(n), ["p"])
     assert space.asked == 1
-    await folder.queue.send(message(LARGE), ["p"])
+    await send(folder.backend, message(LARGE), ["p"])
     assert space.asked == 2
 
 
@@ -138,10 +138,10 @@ async def test_the_space_of_a_backlog_is_given_back(folder):
     def size():
         return sum(file.stat().st_size for file in folder.path.glob(f"{FILE_NAME}*"))
 
-    await asyncio.gather(*(folder.queue.send(message(b"x" * 10_000), ["p"]) for _ in range(5000)))
+    await asyncio.gather(*(send(folder.backend, message(b"x" * 10_000), ["p"]) for _ in range(5000)))
     assert size() > 50_000_000
-    consumer = folder.queue.consume("p", 100)
+    source = folder.backend.source("p", 100)
     for _ in range(50):
-        for delivery in await take(consumer, 100):
-            consumer.acknowledge(delivery)
+        for delivery in await take(source, 100):
+            source.ack(delivery.tag)
     await eventually(lambda: size() < schema.WAL_BYTES + 6 * limits.MIB)

@@ -10,7 +10,7 @@ async def test_services_share_the_queue_and_keep_their_documents_apart(folder):
     for service in one, two:
         await service.open(Host(folder.path, folder, Secrets()))
     await one.put(Address("a"), 1)
-    assert one.queue is two.queue is folder.queue
+    assert one.broker is two.broker is folder.backend
     assert [await one.get(Address("a")), await two.get(Address("a"))] == [1, MISSING]
 
 

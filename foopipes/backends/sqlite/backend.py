@@ -1,9 +1,8 @@
 """The embedded queue: a row for each message and pipeline, deleted when it is acknowledged."""
 
 import asyncio
-import logging
 import sqlite3
-from collections.abc import AsyncIterator, Collection, Iterable, Mapping, Sequence
+from collections.abc import AsyncIterator, Collection, Iterable, Sequence
 from contextlib import asynccontextmanager
 from functools import partial
 from typing import Any
@@ -12,31 +11,33 @@ from foopipes.api import (
     MISSING,
     Address,
     Backlog,
-    Consumer,
-    DeadLetter,
-    DeadLetters,
+    Change,
     Documents,
     Lease,
-    Message,
-    Queue,
-    Reply,
-    Subscription,
-    UnroutedError,
+    Outgoing,
+    Packet,
+    Source,
+    TransactionalBackend,
     clock,
     new_id,
 )
-from foopipes.backends.sqlite.consumer import SqliteConsumer
 from foopipes.backends.sqlite.database import Database
 from foopipes.backends.sqlite.dead_letters import SqliteDeadLetters
+from foopipes.backends.sqlite.documents import SqliteDocuments
 from foopipes.backends.sqlite.records import pack_record
-from foopipes.backends.sqlite.sweeper import Sweeper
-from foopipes.backends.sqlite.transaction import Effect, Statement, one_page
-
-log = logging.getLogger(__name__)
+from foopipes.backends.sqlite.source import FORGET, Acknowledgements, SqliteSource
+from foopipes.backends.sqlite.sweeper import Purger, Sweeper
+from foopipes.backends.sqlite.transaction import Effect, Part, Row, Statement, one_page
 
 _SEND = Statement("messages", Effect.ADDS, "INSERT INTO messages (pipeline, published, record) VALUES {rows}")
 _DEFER = Statement("deferred", Effect.ADDS, "INSERT INTO deferred (due, pipeline, published, record) VALUES {rows}")
-_FORGET = Statement("messages", Effect.TIDIES, "DELETE FROM messages WHERE position IN (VALUES {rows})")
+_REWRITE = Statement(
+    "messages",
+    Effect.ADDS,
+    """WITH rest (position, record) AS (VALUES {rows})
+       UPDATE messages SET record = (SELECT record FROM rest WHERE rest.position = messages.position)
+       WHERE position IN (SELECT position FROM rest)""",
+)
 
 _BACKLOGS = """
     SELECT pipeline, sum(waiting), sum(later),
@@ -65,68 +66,88 @@ class SoleLease(Lease):
         await asyncio.Event().wait()
 
 
-class SqliteQueue(Queue):
-    def __init__(self, database: Database, lease_values: Documents) -> None:
+class SqliteBackend(TransactionalBackend):
+    dead_letters: SqliteDeadLetters
+
+    def __init__(self, database: Database) -> None:
         self.address = new_id()
         self.on_reply = lambda reply: None
+        self.dead_letters = SqliteDeadLetters(database)
         self._database = database
-        self._lease_values = lease_values
-        self._dead_letters = SqliteDeadLetters(database)
-        self._consumers: dict[str, SqliteConsumer] = {}
-        self._acknowledged: list[tuple[int]] = []
-        self._deferred = Sweeper(database.express, _release_due, lambda: self._wake(self._consumers))
+        self._purger = Purger(database.express, "documents", "body")
+        self._sources: dict[str, SqliteSource] = {}
+        self._acks = Acknowledgements(database.express)
+        self._deferred = Sweeper(database.express, _release_due, lambda: self._wake(self._sources))
 
-    @property
-    def dead_letters(self) -> DeadLetters:
-        return self._dead_letters
+    def documents(self, namespace: str) -> SqliteDocuments:
+        return SqliteDocuments(self._database.ordered, self._purger, namespace)
 
-    async def subscribe(self, subscriptions: Mapping[str, Subscription]) -> None:
-        """There is nothing to bind: `publish` is told who subscribes."""
+    async def write(self, batch: Sequence[Outgoing]) -> list[Exception | None]:
+        sent: list[Row] = []
+        deferred: list[Row] = []
+        size, now = 0, clock.now()
+        for outgoing in batch:
+            record, time = pack_record(outgoing.packet), outgoing.packet.time
+            for pipeline in outgoing.pipelines:
+                size += len(record)
+                if outgoing.defer > 0:
+                    deferred.append((now + outgoing.defer, pipeline, time, record))
+                else:
+                    sent.append((pipeline, time, record))
 
-    def publish(
-        self, message: Message, pipelines: Sequence[str], *, service: str, defer: float = 0, keep_unrouted: bool = True
+        def committed() -> None:
+            self._wake({row[0] for row in sent})
+            if deferred:
+                self._deferred.expect(min(row[0] for row in deferred))
+
+        if size:
+            await self._database.ordered.add([(_SEND, sent), (_DEFER, deferred)], size, committed)
+        return [None if outgoing.pipelines else outgoing.unrouted() for outgoing in batch]
+
+    def commit(
+        self, changes: Sequence[tuple[str, Change]], tag: Any = None, rest: Packet | None = None
     ) -> asyncio.Future[None]:
-        if not pipelines:
-            return self._unrouted(DeadLetter.unrouted(message, service), keep_unrouted)
-        if defer <= 0:
-            return self.send(message, pipelines)
-        record, due = pack_record(message), clock.now() + defer
-        rows = [(due, pipeline, message.time, record) for pipeline in pipelines]
-        return self._database.ordered.write(_DEFER, rows, len(record) * len(rows), partial(self._deferred.expect, due))
+        parts: list[Part] = []
+        size = 0
+        for store, change in changes:
+            part, length = self.documents(store).part_for(change)
+            parts.append(part)
+            size += length
+        if rest:
+            parts.append((_REWRITE, [(tag, pack_record(rest))]))
+            size += rest.size
+        elif tag is not None:
+            parts.append((FORGET, [(tag,)]))
+        ttl = min((change.ttl for _, change in changes if change.ttl is not None), default=None)
+        return self._database.ordered.add(parts, size, self._purger.expecting(ttl))
 
-    def send(self, message: Message, pipelines: Sequence[str]) -> asyncio.Future[None]:
-        record = pack_record(message)
-        rows = [(pipeline, message.time, record) for pipeline in pipelines]
-        return self._database.ordered.write(_SEND, rows, len(record) * len(rows), partial(self._wake, pipelines))
+    def source(self, pipeline: str, prefetch: int) -> Source:
+        def forget(closed: SqliteSource) -> None:
+            if self._sources.get(pipeline) is closed:
+                del self._sources[pipeline]
 
-    def consume(self, pipeline: str, prefetch: int) -> Consumer:
-        consumer = SqliteConsumer(self._database.express, pipeline, self._forget, partial(self._leave, pipeline))
-        self._consumers[pipeline] = consumer
-        return consumer
-
-    async def reply(self, address: str, reply: Reply) -> None:
-        if address == self.address:
-            self.on_reply(reply)
+        self._sources[pipeline] = SqliteSource(self._database.express, pipeline, self._acks, forget)
+        return self._sources[pipeline]
 
     @asynccontextmanager
     async def lease(self, name: str, *, wait: bool = True) -> AsyncIterator[Lease]:
-        address = Address(name)
-        value = await self._lease_values.get(address)
-        yield SoleLease(self._lease_values, address, None if value is MISSING else value)
+        values, address = self.documents("queue:leases"), Address(name)
+        value = await values.get(address)
+        yield SoleLease(values, address, None if value is MISSING else value)
 
     async def backlogs(self) -> list[Backlog]:
-        self._write_acknowledgements()
+        self._acks.write()
         return [Backlog(*row) for row in await self._database.express.select(_BACKLOGS)]
 
     async def is_empty(self, pipelines: Collection[str]) -> bool:
-        await self._flush_acknowledgements()
+        await self._acks.flush()
         return await self._database.ordered.run(partial(_are_empty, list(pipelines)))
 
     async def move(self, source: str, target: str | None) -> int:
         if source == target:
             return 0
         await self._database.ordered.catch_up()
-        self._write_acknowledgements()
+        self._acks.write()
         wake = partial(self._wake, [] if target is None else [target])
         moved = 0
         while count := await self._database.express.run(partial(_move_page, source, target), Effect.FREES, wake):
@@ -134,45 +155,15 @@ class SqliteQueue(Queue):
         return moved
 
     def close(self) -> None:
-        self._write_acknowledgements()
+        self._acks.write()
         self._deferred.close()
-        self._dead_letters.close()
-
-    def _unrouted(self, letter: DeadLetter, keep: bool) -> asyncio.Future[None]:
-        if keep:
-            return self._dead_letters.submit(letter)
-        refused: asyncio.Future[None] = asyncio.get_running_loop().create_future()
-        refused.set_exception(UnroutedError(letter.error.message))
-        return refused
+        self._purger.close()
+        self.dead_letters.close()
 
     def _wake(self, pipelines: Iterable[str]) -> None:
         for pipeline in pipelines:
-            if consumer := self._consumers.get(pipeline):
-                consumer.wake()
-
-    def _forget(self, position: int) -> None:
-        if not self._acknowledged:
-            asyncio.get_running_loop().call_soon(self._write_acknowledgements)
-        self._acknowledged.append((position,))
-
-    def _write_acknowledgements(self) -> None:
-        if self._acknowledged:
-            self._database.express.write(_FORGET, self._acknowledged).add_done_callback(_note_failure)
-            self._acknowledged = []
-
-    async def _flush_acknowledgements(self) -> None:
-        self._write_acknowledgements()
-        await self._database.express.catch_up()
-
-    async def _leave(self, pipeline: str, consumer: Consumer) -> None:
-        if self._consumers.get(pipeline) is consumer:
-            del self._consumers[pipeline]
-        await self._flush_acknowledgements()
-
-
-def _note_failure(forgetting: asyncio.Future[None]) -> None:
-    if not forgetting.cancelled() and (error := forgetting.exception()):
-        log.warning("finished messages will be delivered again: %s", error)
+            if source := self._sources.get(pipeline):
+                source.wake()
 
 
 def _are_empty(pipelines: list[str], connection: sqlite3.Connection) -> bool:

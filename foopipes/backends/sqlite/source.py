@@ -3,15 +3,20 @@
 import asyncio
 import binascii
 import json
+import logging
 import sqlite3
 from collections import deque
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from functools import partial
 
-from foopipes.api import Consumer, Delivery
+from foopipes.api import Delivery, Source
 from foopipes.backends.sqlite.database import Lane
 from foopipes.backends.sqlite.records import unpack_record
-from foopipes.backends.sqlite.transaction import PAGE_BYTES, PAGE_ROWS
+from foopipes.backends.sqlite.transaction import PAGE_BYTES, PAGE_ROWS, Effect, Statement
+
+log = logging.getLogger(__name__)
+
+FORGET = Statement("messages", Effect.TIDIES, "DELETE FROM messages WHERE position IN (VALUES {rows})")
 
 # A page comes back as one row, for the reason given in transaction.py. Large records are fetched one by one.
 _LARGE = PAGE_BYTES // PAGE_ROWS
@@ -40,14 +45,41 @@ def _read_page(pipeline: str, after: int, connection: sqlite3.Connection) -> tup
     return page, len(page) == PAGE_ROWS
 
 
-class SqliteConsumer(Consumer):
+class Acknowledgements:
+    """Those of one turn of the loop share a statement."""
+
+    def __init__(self, lane: Lane) -> None:
+        self._lane = lane
+        self._positions: list[tuple[int]] = []
+
+    def add(self, position: int) -> None:
+        if not self._positions:
+            asyncio.get_running_loop().call_soon(self.write)
+        self._positions.append((position,))
+
+    def write(self) -> None:
+        if self._positions:
+            self._lane.write(FORGET, self._positions).add_done_callback(_note_failure)
+            self._positions = []
+
+    async def flush(self) -> None:
+        self.write()
+        await self._lane.catch_up()
+
+
+def _note_failure(forgetting: asyncio.Future[None]) -> None:
+    if not forgetting.cancelled() and (error := forgetting.exception()):
+        log.warning("finished messages will be delivered again: %s", error)
+
+
+class SqliteSource(Source):
     def __init__(
-        self, lane: Lane, pipeline: str, forget: Callable[[int], None], leave: Callable[[Consumer], Awaitable[None]]
+        self, lane: Lane, pipeline: str, acks: Acknowledgements, on_close: Callable[["SqliteSource"], None]
     ) -> None:
         self._lane = lane
         self._pipeline = pipeline
-        self._forget = forget
-        self._leave = leave
+        self._acks = acks
+        self._on_close = on_close
         self._cursor = 0
         self._ahead: deque[tuple[int, bytes]] = deque()
         self._ahead_bytes = 0
@@ -61,7 +93,7 @@ class SqliteConsumer(Consumer):
         self._may_have_more = True
         self._changed.set()
 
-    async def take(self, most: int) -> list[Delivery]:
+    async def read(self, most: int) -> list[Delivery]:
         while not self._ahead:
             if failure := self._failure:
                 self._failure = None
@@ -81,15 +113,19 @@ class SqliteConsumer(Consumer):
             self._read_ahead()
         return taken
 
-    def acknowledge(self, delivery: Delivery) -> None:
-        self._forget(delivery.tag)
+    def ack(self, tag: int) -> None:
+        self._acks.add(tag)
+
+    async def flush(self) -> None:
+        await self._acks.flush()
 
     async def close(self) -> None:
         if self._reading:
             self._reading.cancel()
         self._ahead.clear()
         self._may_have_more = False
-        await self._leave(self)
+        self._on_close(self)
+        await self.flush()
 
     def _read_ahead(self) -> None:
         if self._may_have_more and not self._reading:

@@ -1,0 +1,31 @@
+"""Values that depend on the item, compiled at load."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+from foopipes.core.item import Item
+from foopipes.core.keys import KeyTemplate
+from foopipes.core.task import RunContext
+
+T = TypeVar("T", covariant=True)
+
+
+@dataclass(frozen=True)
+class StoreRead:
+    """A value that is fetched into `RunContext.fetched` before a binding is evaluated."""
+
+    store: str
+    key: Callable[[Item, RunContext], str]
+    template: KeyTemplate
+
+
+@dataclass(frozen=True)
+class Bound(Generic[T]):
+    evaluate: Callable[[Item, RunContext], T]
+    reads: tuple[StoreRead, ...] = ()
+    """In the order to fetch them: a key may read an earlier one."""
+    template: KeyTemplate | None = None
+    """For text and for a store's key: what is known of it at load."""
+    store: str | None = None
+    """For the target of `set`: the store that it names."""

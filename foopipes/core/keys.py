@@ -1,0 +1,45 @@
+"""What is known at load of the store keys that a step touches."""
+
+from msgspec import Struct
+
+from foopipes.core.documents import Address
+
+
+class KeyTemplate(Struct, frozen=True):
+    prefix: str
+    """The text before the first binding."""
+    rest: str = ""
+    """From that binding on, as it was written. It is empty for a fixed key."""
+
+
+class KeyFamily(Struct, frozen=True):
+    """The keys that start with a prefix or, if `exact`, that one key. None stands for any store, index or type."""
+
+    store: str | None
+    index: str | None
+    data_type: str | None
+    prefix: str
+    exact: bool
+
+    @staticmethod
+    def of(store: str, address: Address) -> "KeyFamily":
+        return KeyFamily(store, address.index, address.data_type, address.key, True)
+
+    @property
+    def is_one_key(self) -> bool:
+        return self.exact and None not in (self.store, self.index, self.data_type)
+
+    def overlaps(self, other: "KeyFamily") -> bool:
+        return (
+            _may_equal(self.store, other.store)
+            and _may_equal(self.index, other.index)
+            and _may_equal(self.data_type, other.data_type)
+            and (self._covers(other.prefix) or other._covers(self.prefix))
+        )
+
+    def _covers(self, key: str) -> bool:
+        return key == self.prefix if self.exact else key.startswith(self.prefix)
+
+
+def _may_equal(a: str | None, b: str | None) -> bool:
+    return a is None or b is None or a == b

@@ -1,0 +1,1 @@
+"""Compiles steps, and runs one message through them. It knows no queue."""

@@ -1,0 +1,1 @@
+"""Intake, scheduling, settling and reloading. It knows no step."""
