@@ -51,7 +51,7 @@ from foopipes.core.errors import (
 from foopipes.core.files import Files, sync_path
 from foopipes.core.http import HttpClient, HttpRequest, HttpResponse, Query, checked_headers
 from foopipes.core.ids import new_id, stable_id
-from foopipes.core.item import EMPTY, MISSING, Item, Malformed
+from foopipes.core.item import EMPTY, MISSING, Item, Malformed, Missing
 from foopipes.core.listening import connectable_url
 from foopipes.core.message import DeadLetter, Envelope, Failure, Message, Reply, Resume, StepRef
 from foopipes.core.outbox import Outbox
@@ -63,7 +63,7 @@ from foopipes.core.service import Closable, DataFolder, Host, Service
 from foopipes.core.store import Store
 from foopipes.core.suggest import did_you_mean
 from foopipes.core.supervisor import Supervisor
-from foopipes.core.task import Keep, Outputs, Ready, RunContext, Setup, Stream, Task
+from foopipes.core.task import Keep, Outputs, Ready, RunContext, Setup, Stream, Task, WriteTarget
 from foopipes.core.topics import OWN_TOPICS, topic_matches
 from foopipes.core.trigger import Outcome, Outlet, Trigger
 from foopipes.core.waiting import is_set_within
@@ -139,6 +139,7 @@ __all__ = [
     "Malformed",
     "Mark",
     "Message",
+    "Missing",
     "Name",
     "OutageError",
     "Outbox",
@@ -180,6 +181,7 @@ __all__ = [
     "UnroutedError",
     "Url",
     "Watch",
+    "WriteTarget",
     "as_text",
     "backoff",
     "call_function",

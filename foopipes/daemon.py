@@ -19,9 +19,11 @@ from foopipes.core.lock import FolderLock
 from foopipes.core.registry import Registry
 from foopipes.core.secrets import Secrets
 from foopipes.core.service import Host
-from foopipes.engine import call, collect, foreach
-from foopipes.engine.crashes import CrashJournal
-from foopipes.engine.engine import Engine, Observer
+from foopipes.flow import call, collect, dedupe, foreach
+from foopipes.runtime.control import Control, Observer
+from foopipes.runtime.crashes import CrashJournal
+from foopipes.runtime.engine import Engine
+from foopipes.runtime.engine_control import EngineControl
 
 log = logging.getLogger(__name__)
 
@@ -43,23 +45,24 @@ class Settings:
 @dataclass(frozen=True)
 class Daemon:
     engine: Engine
+    control: Control
     reloader: Reloader
     settings: Settings
     admin_url: str
 
     async def wait(self) -> int:
         """Returns when it is time to stop, with the exit code."""
-        engine = self.engine
+        engine, exit_code = self.engine, self.control.exit_code
         if self.settings.mode != "until-idle":
-            return await asyncio.shield(engine.exit_code)
+            return await asyncio.shield(exit_code)
         idle = asyncio.create_task(engine.until_idle())
-        either: list[asyncio.Future[Any]] = [idle, engine.exit_code]
+        either: list[asyncio.Future[Any]] = [idle, exit_code]
         await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
         if idle.done():
             idle.result()
         idle.cancel()
-        asked = engine.exit_code.result() if engine.exit_code.done() else 0
-        return asked or int(engine.any_failed)
+        asked = exit_code.result() if exit_code.done() else 0
+        return asked or int(engine.environment.any_failed)
 
 
 @cache
@@ -67,7 +70,7 @@ def built_ins() -> Registry:
     registry = Registry()
     for package in tasks, backends, connectors:
         registry.add_package(package)
-    for module in call, collect, foreach:
+    for module in call, collect, dedupe, foreach:
         registry.add_module(module)
     return registry
 
@@ -92,9 +95,10 @@ async def running(
         stack.callback(journal.close)
         host = Host(project.folder, data, secrets, settings.host, settings.port)
         engine = Engine(host, journal, grace=settings.grace)
-        engine.observers += [observer] if observer else []
-        reloader = Reloader(engine, built_ins())
-        admin = AdminServer(engine, reloader, settings.token)
+        control = EngineControl(engine)
+        control.observers += [observer] if observer else []
+        reloader = Reloader(control, built_ins())
+        admin = AdminServer(control, reloader, settings.token)
         stack.push_async_callback(admin.close)
         stack.push_async_callback(engine.stop)
         await reloader.start(project)
@@ -110,4 +114,4 @@ async def running(
             await reloader.report_left_behind()
             webhooks = f", webhooks at {host.webhook_url}" if host.webhook_url else ""
             log.info("ready: %d pipelines, management at %s%s", len(engine.pipelines), admin_url, webhooks)
-        yield Daemon(engine, reloader, settings, admin_url)
+        yield Daemon(engine, control, reloader, settings, admin_url)

@@ -1,6 +1,5 @@
 """`Pipeline`: extract, transform and load from a Python program, on the daemon's engine."""
 
-import asyncio
 from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Awaitable, Callable, Iterable, Iterator
 from contextlib import aclosing
 from dataclasses import dataclass, field
@@ -18,9 +17,10 @@ from foopipes.core.message import Message
 from foopipes.core.record import RunRecord
 from foopipes.core.secrets import Secrets
 from foopipes.core.task import RunContext, Task
-from foopipes.engine import pipeline as engine
-from foopipes.engine.failure import RunFailure
-from foopipes.engine.run import Run, Runtime
+from foopipes.flow.failure import RunFailure
+from foopipes.flow.guards import Guard
+from foopipes.flow.pipeline import CompiledPipeline
+from foopipes.flow.run import Run, SharedRunState, Surroundings
 
 T = TypeVar("T")
 U = TypeVar("U")
@@ -123,12 +123,10 @@ class Pipeline(Generic[T]):
         if self._has_run:
             raise RuntimeError("a pipeline runs only once")
         self._has_run = True
-        compiled = engine.Pipeline(self._definition(), {}, [])
-        outside = SimpleNamespace(host=SimpleNamespace(secrets=Secrets()), comparing=asyncio.Lock())
+        compiled = CompiledPipeline(self._definition(), {}, [], Guard())
+        outside = cast(Surroundings, SimpleNamespace(host=SimpleNamespace(secrets=Secrets())))
         message = Message(new_id(), "python", Item(None), clock.now())
-        run = Run(
-            cast(Runtime, outside), compiled, message, RunRecord(message.id, compiled.id, "python", "running"), None
-        )
+        run = Run(outside, compiled, message, RunRecord(message.id, compiled.id, "python", "running"), SharedRunState())
         try:
             return await compiled.execute(message.item, run)
         except RunFailure as failed:

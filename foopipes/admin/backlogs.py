@@ -2,15 +2,14 @@
 
 from foopipes.admin.shapes import QueueRow, RefusedError
 from foopipes.core import clock
-from foopipes.core.queue import Queue
 from foopipes.core.suggest import did_you_mean
-from foopipes.engine.engine import Engine
+from foopipes.runtime.control import Control
 
 
-async def backlog_rows(engine: Engine) -> list[QueueRow]:
+async def backlog_rows(engine: Control) -> list[QueueRow]:
     """One for each pipeline that runs, and for each backlog that none consumes."""
-    backlogs = [backlog for queue in list(engine.queues) for backlog in await queue.backlogs()]
-    rows = {id_: _empty_row(engine, id_) for id_ in (*engine.pipelines, *(b.pipeline for b in backlogs))}
+    backlogs = await engine.backlogs()
+    rows = {id_: _empty_row(engine, id_) for id_ in (*engine.steps, *(b.pipeline for b in backlogs))}
     for backlog in backlogs:
         row = rows[backlog.pipeline]
         row["backlog"] += backlog.waiting
@@ -20,27 +19,21 @@ async def backlog_rows(engine: Engine) -> list[QueueRow]:
     return list(rows.values())
 
 
-async def move_backlog(engine: Engine, source: str, target: str | None) -> int:
+async def move_backlog(engine: Control, source: str, target: str | None) -> int:
     """With no target it is purged. No reload may run meanwhile, or the source could come back to life."""
-    if source in engine.pipelines:
+    if engine.is_enabled(source):
         raise RefusedError(409, f"the pipeline {source!r} consumes this backlog; remove or disable it first")
-    holders: list[Queue] = []
-    known: set[str] = set()
-    for queue, taken in engine.queues.items():
-        known.update(pipelines := {backlog.pipeline for backlog in await queue.backlogs()})
-        if source in pipelines:
-            if target is not None and target not in taken:
-                raise RefusedError(409, f"the pipeline {target!r} does not read the queue that holds this backlog")
-            holders.append(queue)
-    if not holders:
+    if source not in (known := {backlog.pipeline for backlog in await engine.backlogs()}):
         raise RefusedError(404, f"there is no backlog of {source!r}{did_you_mean(source, known)}")
-    return sum([await queue.move(source, target) for queue in holders])
+    if (count := await engine.move(source, target)) is None:
+        raise RefusedError(409, f"the pipeline {target!r} does not read the queue that holds this backlog")
+    return count
 
 
-def _empty_row(engine: Engine, pipeline: str) -> QueueRow:
+def _empty_row(engine: Control, pipeline: str) -> QueueRow:
     row = QueueRow(pipeline=pipeline, state="removed", backlog=0, deferred=0, oldestAge=None)
-    if worker := engine.workers.get(pipeline):
-        row["state"] = "paused" if worker.paused else "active"
+    if engine.is_enabled(pipeline):
+        row["state"] = "paused" if engine.is_paused(pipeline) else "active"
     elif any(definition.id == pipeline for definition in engine.project.pipelines):
         row["state"] = "disabled"
     return row

@@ -13,7 +13,6 @@ from foopipes.admin.listing.rsql import Filter
 from foopipes.admin.masking.payloads import as_bytes, as_text, bytes_from_json, payload
 from foopipes.admin.masking.unmasking import unmasked
 from foopipes.admin.messages import queue_service
-from foopipes.admin.reach import durable_queue
 from foopipes.admin.runs import Runs
 from foopipes.admin.shapes import (
     Edit,
@@ -28,12 +27,11 @@ from foopipes.admin.shapes import (
     Selection,
 )
 from foopipes.core import clock
-from foopipes.core.backend import DeadLetters
 from foopipes.core.errors import TaskError, UnroutedError
+from foopipes.core.ids import digest, stable_id
 from foopipes.core.item import Item
 from foopipes.core.message import DeadLetter, Message
-from foopipes.engine.aside import why_not_resumable
-from foopipes.engine.engine import Engine
+from foopipes.runtime.control import Control
 
 _SHORTEST_PREFIX = 4
 _ID_LENGTH = 32
@@ -45,13 +43,13 @@ class _NotReplayableError(Exception):
 
 
 class DeadLetterOffice:
-    def __init__(self, engine: Engine) -> None:
+    def __init__(self, engine: Control) -> None:
         self._engine = engine
         self._secrets = engine.host.secrets
 
     async def counts(self) -> dict[str | None, int]:
         counts: dict[str | None, int] = {}
-        for place in self._places:
+        for place in self._engine.dead_letters:
             for pipeline, count in (await place.counts()).items():
                 counts[pipeline] = counts.get(pipeline, 0) + count
         return counts
@@ -102,7 +100,7 @@ class DeadLetterOffice:
         answer = ReplayedOne(count=1, runId=None)
 
         async def send(letter: DeadLetter) -> None:
-            if letter.pipeline and runs.can_follow(letter.message):
+            if letter.pipeline:
                 answer["runId"] = (await runs.enqueue(letter.pipeline, self._next_try(letter, edit))).id
             else:
                 await self._send_again(letter, edit)
@@ -129,12 +127,8 @@ class DeadLetterOffice:
         result["count"] = await self._remove(selection, is_sent)
         return result
 
-    @property
-    def _places(self) -> list[DeadLetters]:
-        return list(dict.fromkeys(queue.dead_letters for queue in self._engine.queues))
-
     async def _browse(self, ids: Collection[str] | None, pipeline: str | None) -> AsyncGenerator[DeadLetter, None]:
-        for place in self._places:
+        for place in self._engine.dead_letters:
             async for letter in place.browse(ids=ids, pipeline=pipeline):
                 yield letter
 
@@ -171,7 +165,9 @@ class DeadLetterOffice:
         async def agrees(letter: DeadLetter) -> bool:
             return fits(letter) and await before(letter)
 
-        return sum([await place.remove(agrees, ids=ids, pipeline=selection.pipeline) for place in self._places])
+        return sum(
+            [await place.remove(agrees, ids=ids, pipeline=selection.pipeline) for place in self._engine.dead_letters]
+        )
 
     def _edited(self, item: Item, edit: Edit) -> Any:
         real = as_text(item.data) if type(item.data) is bytes else item.data
@@ -182,27 +178,29 @@ class DeadLetterOffice:
     def _next_try(self, letter: DeadLetter, edit: Edit | None) -> Message:
         message, resume = letter.message, letter.message.envelope.resume
         if edit is not None and edit.data is not UNSET:
-            message = replace(message, item=message.item.with_data(self._edited(message.item, edit)))
+            if (data := self._edited(message.item, edit)) != message.item.data:  # another item, with ids of its own
+                message = replace(message, id=stable_id(message.id, digest(data)))
+            message = replace(message, item=message.item.with_data(data))
         elif resume and resume.malformed:
             raise _NotReplayableError("its data could not be read, so it needs new data")
         if letter.pipeline is not None:
-            if letter.pipeline not in self._engine.pipelines:
+            if not self._engine.is_enabled(letter.pipeline):
                 raise _NotReplayableError(f"its pipeline {letter.pipeline!r} was removed, renamed or disabled")
-            if resume and (reason := why_not_resumable(resume.steps, self._engine)):
+            if resume and (reason := self._engine.why_not_resumable(resume.steps)):
                 raise _NotReplayableError(reason)
         # The count gives a new failure a new id, which removing this letter cannot touch.
         envelope = replace(
-            message.envelope, reply_to=None, waiting=(), run_id=None, replays=message.envelope.replays + 1
+            message.envelope, reply_to=None, ticket=None, waiting=(), run_id=None, replays=message.envelope.replays + 1
         )
         return replace(message, envelope=envelope)
 
     async def _send_again(self, letter: DeadLetter, edit: Edit | None) -> None:
         engine, message = self._engine, self._next_try(letter, edit)
         if letter.pipeline is not None:
-            return await durable_queue(engine).send(message, [letter.pipeline])
+            return await engine.send(message, letter.pipeline)
         try:
             service = queue_service(engine, letter.service or "queue")
-            return await engine.router.publish(message, service, keep_unrouted=False)
+            return await engine.publish(message, service, mandatory=True)
         except RefusedError as error:
             raise _NotReplayableError(str(error)) from None
         except UnroutedError:

@@ -23,7 +23,7 @@ from foopipes.core import clock
 from foopipes.core.documents import Address
 from foopipes.core.secrets import MASK
 from foopipes.core.suggest import did_you_mean
-from foopipes.engine.engine import Engine
+from foopipes.runtime.control import Control
 
 _AUTHOR = "api"
 
@@ -48,7 +48,7 @@ class Listed:
 
 
 class Pipelines:
-    def __init__(self, engine: Engine, reloader: Reloader) -> None:
+    def __init__(self, engine: Control, reloader: Reloader) -> None:
         self._engine = engine
         self._reloader = reloader
         self._secrets = engine.host.secrets
@@ -74,7 +74,7 @@ class Pipelines:
 
     def running_id(self, id_or_name: str) -> str:
         listed = self.find(id_or_name)
-        if listed.id not in self._engine.workers:
+        if not self._engine.is_enabled(listed.id):
             state = "is disabled" if listed.definition else "does not load"
             raise RefusedError(409, f"the pipeline {listed.name!r} {state}")
         return listed.id
@@ -93,7 +93,7 @@ class Pipelines:
         return await page_of(gently(rows), query, lambda row: row)
 
     def row(self, listed: Listed) -> Pipeline:
-        written, worker, stored = listed.written, self._engine.workers.get(listed.id), listed.stored
+        written, stored = listed.written, listed.stored
         loaded = clock.iso(self._reloader.files_read_at)
         facts = PipelineFacts(
             version=stored.version if stored else 1,
@@ -102,7 +102,7 @@ class Pipelines:
             modifiedInstant=stored.modified_instant if stored else loaded,
             modifiedBy=stored.modified_by if stored else "file",
             source="api" if stored else "file",
-            paused=bool(worker and worker.paused),
+            paused=self._engine.is_paused(listed.id),
         )
         if problem := self._reloader.broken.get(listed.id):
             facts["problem"] = self._secrets.mask(problem)
@@ -188,14 +188,14 @@ def _definition_in(body: Any) -> dict[str, Any]:
 class Pauses:
     """Which pipelines are paused. That outlasts a restart."""
 
-    def __init__(self, engine: Engine) -> None:
+    def __init__(self, engine: Control) -> None:
         self._engine = engine
         self._documents = engine.host.data.documents("admin:paused")
 
     async def restore(self) -> None:
         async for pipeline in self._documents.keys("", ""):
             self._engine.pause(pipeline, True)
-            if pipeline in self._engine.workers:
+            if self._engine.is_enabled(pipeline):
                 log.warning("the pipeline %r is paused, and its messages wait until it is resumed", pipeline)
 
     async def set(self, pipeline: str, paused: bool) -> None:

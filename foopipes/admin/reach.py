@@ -5,8 +5,8 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 
 from foopipes.core.errors import UnavailableError
-from foopipes.core.queue import Queue, QueueService
-from foopipes.engine.engine import Engine
+from foopipes.core.queue import QueueService
+from foopipes.runtime.control import Control
 
 PATIENCE_SECONDS = 10.0
 _LOOK_SECONDS = 0.1
@@ -14,15 +14,10 @@ _LOOK_SECONDS = 0.1
 Trouble = Callable[[], str | None]
 
 
-def broker_trouble(engine: Engine) -> str | None:
+def broker_trouble(engine: Control) -> str | None:
     """A full disk is left out, since dropping and purging are its cure."""
     services = (definition.service for definition in engine.project.services.values())
     return next((s.problem for s in services if isinstance(s, QueueService) and s.replicated and s.problem), None)
-
-
-def durable_queue(engine: Engine) -> Queue:
-    """For what is sent to a pipeline by its id. Every pipeline also reads the data folder's queue."""
-    return engine.router.direct if engine.router.service.durable else engine.host.data.queue
 
 
 @asynccontextmanager

@@ -13,8 +13,9 @@ from foopipes.core import clock
 from foopipes.core.errors import FoopipesError
 from foopipes.core.own_files import OwnFiles
 from foopipes.core.registry import Registry
+from foopipes.core.supervisor import Supervisor
 from foopipes.core.watching import Watch
-from foopipes.engine.engine import Engine
+from foopipes.runtime.control import Control
 
 __all__ = ["Reloader", "StoredPipeline"]
 
@@ -23,11 +24,12 @@ log = logging.getLogger(__name__)
 # An editor may empty a file and then write it.
 _STABLE_SECONDS = 0.1
 _BROKER_SECONDS = 1.0
+_WATCHING = "watch the config"
 _LEFT_BEHIND = "%d messages are kept for %r, which was removed, renamed or disabled; see `foopipes queues`"
 
 
 class Reloader:
-    def __init__(self, engine: Engine, registry: Registry) -> None:
+    def __init__(self, engine: Control, registry: Registry) -> None:
         self.lock = asyncio.Lock()
         """Held for each change."""
         self.problems: list[str] = []
@@ -42,6 +44,7 @@ class Reloader:
         self._store = StoredPipelines(engine.host.data)
         self._watch: Watch | None = None
         self._asked = False
+        self._supervisor = Supervisor()
 
     async def start(self, from_files: Project) -> None:
         self._footprint = from_files.footprint
@@ -56,7 +59,12 @@ class Reloader:
         stored = {**self.stored, pipeline.id: pipeline}
         project, broken = await self._load(stored, may_break=self.broken.keys() - {pipeline.id})
         await self._store.put(pipeline)
-        await self._apply(project, stored, broken)
+        try:
+            await self._apply(project, stored, broken)
+        except Exception:  # or the next start would meet what was refused
+            earlier = self.stored.get(pipeline.id)
+            await (self._store.put(earlier) if earlier else self._store.delete(pipeline.id))
+            raise
 
     async def delete(self, pipeline_id: str) -> None:
         """Hold `lock`. Raises `ConfigError` if another pipeline calls it."""
@@ -75,21 +83,26 @@ class Reloader:
     async def watching(self) -> AsyncIterator[None]:
         """Reloads on every change while the block runs."""
         began = asyncio.Event()
-        task = asyncio.create_task(self._follow_changes(began))
-        task.add_done_callback(lambda _: began.set())
+
+        async def follow() -> None:
+            try:
+                await self._follow_changes(began)
+            finally:
+                began.set()
+
+        self._supervisor.keep_running(_WATCHING, follow)
         try:
             await began.wait()
             yield
         finally:
-            task.cancel()
-            with suppress(asyncio.CancelledError):
-                await task
+            await self._supervisor.close()
 
     async def _follow_changes(self, watching: asyncio.Event) -> None:
         while True:
             folders = self._footprint.folders()
             async with Watch(folders) as self._watch:
                 watching.set()
+                self._supervisor.recovered(_WATCHING)
                 while folders == self._footprint.folders():
                     if self._asked or self._footprint.has_changed():
                         await self._footprint.until_stable(_STABLE_SECONDS)
@@ -117,17 +130,16 @@ class Reloader:
         self.problems, self.files_read_at = [], self.loaded_at
         for warning in project.warnings:
             log.warning("%s: %s", warning.position, warning.message)
-        log.info("reloaded: %d pipelines", len(self._engine.pipelines))
+        log.info("reloaded: %d pipelines", len(self._engine.steps))
         await self.report_left_behind()
 
     async def report_left_behind(self) -> None:
-        for queue in self._engine.queues:
-            with suppress(TimeoutError, FoopipesError):  # the broker is down, which is reported too
-                async with asyncio.timeout(_BROKER_SECONDS):
-                    backlogs = await queue.backlogs()
-                for backlog in backlogs:
-                    if backlog.pipeline not in self._engine.pipelines and (count := backlog.waiting + backlog.deferred):
-                        log.warning(_LEFT_BEHIND, count, backlog.pipeline)
+        with suppress(TimeoutError, FoopipesError):  # the broker is down, which is reported too
+            async with asyncio.timeout(_BROKER_SECONDS):
+                backlogs = await self._engine.backlogs()
+            for backlog in backlogs:
+                if not self._engine.is_enabled(backlog.pipeline) and (count := backlog.waiting + backlog.deferred):
+                    log.warning(_LEFT_BEHIND, count, backlog.pipeline)
 
     def _read_files(self) -> Project:
         previous = self._engine.project
@@ -175,7 +187,12 @@ class Reloader:
 
     async def _apply(self, project: Project, stored: Mapping[str, StoredPipeline], broken: Mapping[str, str]) -> None:
         host, footprint = self._engine.host, project.footprint
+        before = host.own_files
         host.own_files = OwnFiles(host.folder, host.data.path, footprint.stamps, project.documents.includes)
-        await self._engine.apply(project)
+        try:
+            await self._engine.apply(project)
+        except Exception:
+            host.own_files = before
+            raise
         self.after_change()
         self.stored, self.broken, self.loaded_at = stored, broken, clock.now()

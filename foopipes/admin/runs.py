@@ -1,7 +1,6 @@
 """Starting, finding and cancelling runs."""
 
 import asyncio
-from functools import partial
 from typing import Any, cast
 
 from msgspec.structs import replace
@@ -11,14 +10,14 @@ from foopipes.admin.history.records import keep_first_reports, masked_record
 from foopipes.admin.listing.paging import gently, page_of
 from foopipes.admin.listing.rsql import Filter
 from foopipes.admin.masking.payloads import as_json, masked
-from foopipes.admin.reach import durable_queue, within_reach
+from foopipes.admin.reach import within_reach
 from foopipes.admin.shapes import ListQuery, Outputs, Page, RefusedError, Run
 from foopipes.core import clock
 from foopipes.core.ids import new_id
 from foopipes.core.item import Item
 from foopipes.core.message import Envelope, Failure, Message
 from foopipes.core.record import RunRecord
-from foopipes.engine.engine import Engine
+from foopipes.runtime.control import Control
 
 REPORTS_IN_A_LIST = 20
 
@@ -28,7 +27,7 @@ _CANCELLED = "the run was cancelled through the API"
 
 
 class Runs:
-    def __init__(self, engine: Engine, history: History) -> None:
+    def __init__(self, engine: Control, history: History) -> None:
         self._engine = engine
         self._history = history
 
@@ -51,34 +50,28 @@ class Runs:
     async def cancel(self, run_id: str) -> Run:
         record = await self._find(run_id)
         if record.status == "queued":
-            if self._engine.router.service.replicated:
+            if self._engine.queue.replicated:
                 raise RefusedError(409, "the run is waiting in the broker, where any replica may start it")
-            # Its message cannot be taken out of the queue, so it fails as soon as its turn comes.
+            self._engine.cancel(run_id, _CANCELLED, queued=True)
             record.status, record.error = "failed", Failure(_CANCELLED, "InterruptedRunError")
             await self._history.keep_cancellation(record)
-        elif not any(j.run and j.run.record.id == run_id and j.run.interrupt(_CANCELLED) for j in self._history.jobs()):
+        elif not self._engine.cancel(run_id, _CANCELLED, queued=False):
             raise RefusedError(409, "the run is already over")
         return self._row(record)
 
     async def invoke(self, pipeline: str, data: Any) -> Run:
         """Returns once the message is durable."""
-        async with within_reach(lambda: self._engine.router.service.problem):
+        async with within_reach(lambda: self._engine.queue_problem(self._engine.queue)):
             return self._row(await self.enqueue(pipeline, Message(new_id(), _TRIGGER, Item(data), clock.now())))
-
-    def can_follow(self, message: Message) -> bool:
-        """A replica's reply names only the message, so nobody else may be waiting for one with the same id."""
-        return not (self._is_shared and self._engine.router.is_expecting(message.id))
 
     async def enqueue(self, pipeline: str, message: Message) -> RunRecord:
         """Sends the message to one pipeline, as a run that has its id and its record while it waits."""
-        router, queue, shared = self._engine.router, durable_queue(self._engine), self._is_shared
         record = RunRecord(new_id(), pipeline, message.envelope.trigger or message.topic, "queued", invoked_by=_CALLER)
         message = replace(message, envelope=replace(message.envelope, run_id=record.id, invoked_by=_CALLER))
-        written = queue.send(router.asking_reply(message, queue) if shared else message, [pipeline])
+        written: asyncio.Future[None] = self._engine.send(
+            message, pipeline, lambda outcome: self._settled_elsewhere(record, written, outcome)
+        )
         self._history.enqueue(record)
-        if shared:
-            outcome = router.expect(message, [pipeline], written, urgent=False)
-            outcome.add_done_callback(partial(self._settled_elsewhere, record, written))
         try:
             await written
         except BaseException:
@@ -90,17 +83,12 @@ class Runs:
     async def call(self, pipeline: str, data: Any, *, unmasked: bool) -> Outputs:
         """Runs it here and now, with no queue and no dead letter."""
         engine = self._engine
-        if engine.workers[pipeline].paused:
+        if engine.is_paused(pipeline):
             raise RefusedError(409, f"the pipeline {pipeline!r} is paused")
         message = Message(new_id(), _TRIGGER, Item(data), clock.now(), Envelope(invoked_by=_CALLER))
         outcome = await engine.call(pipeline, message, outputs=True)
         outputs = [item.data if unmasked else masked(item.data, engine.host.secrets) for item in outcome.outputs]
         return Outputs(run=self._row(outcome.record), outputs=list(map(as_json, outputs)))
-
-    @property
-    def _is_shared(self) -> bool:
-        service = self._engine.router.service
-        return service.replicated and durable_queue(self._engine) is service.queue
 
     def _settled_elsewhere(
         self, record: RunRecord, written: asyncio.Future[None], outcome: asyncio.Future[None]
@@ -108,7 +96,7 @@ class Runs:
         """A run that started here is no longer queued. Of any other, only the outcome is known."""
         error, ledger = outcome.exception(), self._history.ledger(record.pipeline)
         sent = written.done() and not written.cancelled() and not written.exception()
-        if sent and record.pipeline in self._engine.workers and record.id in ledger.queued:
+        if sent and self._engine.is_enabled(record.pipeline) and record.id in ledger.queued:
             record = ledger.queued[record.id]
             record.status, record.finished_at = "failed" if error else "completed", clock.now()
             record.error = Failure(str(error), type(error).__name__) if error else None
@@ -117,7 +105,7 @@ class Runs:
 
     def _running(self, pipeline: str | None = None) -> list[RunRecord]:
         """A run is not shown as over until its dead letter is kept."""
-        return [replace(record, status="running", finished_at=None) for record in self._history.running(pipeline)]
+        return [replace(record, status="running", finished_at=None) for record in self._engine.running(pipeline)]
 
     async def _find(self, run_id: str) -> RunRecord:
         ledgers = await self._history.loaded()

@@ -2,15 +2,12 @@
 
 import re
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
 from typing import Any
 
+from foopipes.binding.segments import NAME, QUOTED, Expand, Key
 from foopipes.core.errors import ArgumentError
 from foopipes.core.item import MISSING
 from foopipes.core.limits import MAX_DEPTH
-
-NAME = r"[A-Za-z0-9_\-@#:$\x80-\U0010ffff]+"
-QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
 
 _DOT_NAME = re.compile(rf"\.({NAME})")
 _DESCENT = re.compile(rf"\.\.(?:({NAME})|\*)")
@@ -19,28 +16,6 @@ _INDEX = re.compile(r"\[\s*(0|-?[1-9][0-9]{0,14})\s*\]")
 _SIMPLE_QUOTED = re.compile(r"""\[\s*(?:'([^'\\]*)'|"([^"\\]*)")\s*\]""")
 _EACH = re.compile(r"\[\s*\*\s*\]")
 _ROOT = re.compile(r"\$(?=$|[.\[\s])")
-
-Expand = Callable[[Any, Any], Iterable[Any]]
-"""From a value and the root to what one segment selects."""
-
-
-@dataclass(frozen=True)
-class Key:
-    """A segment that selects one value at most."""
-
-    name: str | int
-    any_case: bool = False
-
-    def get(self, value: Any) -> Any:
-        name = self.name
-        if isinstance(name, int):
-            return value[name] if type(value) is list and -len(value) <= name < len(value) else MISSING
-        if isinstance(value, dict):
-            found = value.get(name, MISSING)
-            if found is MISSING and self.any_case:
-                return next((v for k, v in value.items() if k.lower() == name.lower()), MISSING)
-            return found
-        return value if name == "#text" and type(value) is str else MISSING
 
 
 class Path:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 from operator import itemgetter
 
-from foopipes.binding.path import QUOTED
+from foopipes.binding.segments import QUOTED
 from foopipes.core.arguments import Written
 from foopipes.core.errors import ArgumentError
 

@@ -8,7 +8,8 @@ from functools import lru_cache
 from typing import Any, TypeVar
 
 from foopipes.binding.filters import as_text
-from foopipes.binding.path import QUOTED, Path, parse_path
+from foopipes.binding.path import Path, parse_path
+from foopipes.binding.segments import QUOTED
 from foopipes.binding.template import (
     NAMESPACES,
     Reader,
@@ -192,7 +193,7 @@ def _store_destination(store: str, template: Template) -> Destination | Bound[De
             raise BindingError(f"the key in the store {store!r} is empty")
         return Destination(store, (key,))
 
-    return Bound(evaluate, template.reads)
+    return Bound(evaluate, template.reads, template.key_template, store)
 
 
 def compile_destination(written: Written, namespaces: Namespaces) -> Destination | Bound[Destination]:

@@ -8,7 +8,7 @@ from jsonpath_rfc9535 import NOTHING, JSONPathEnvironment, JSONPathError, JSONPa
 from jsonpath_rfc9535.function_extensions import ExpressionType, FilterFunction
 from jsonpath_rfc9535.selectors import NameSelector
 
-from foopipes.binding.path import NAME, QUOTED, Expand, Key
+from foopipes.binding.segments import NAME, QUOTED, Expand, Key
 from foopipes.core.errors import ArgumentError, TaskError
 from foopipes.core.item import MISSING
 from foopipes.core.limits import MAX_DEPTH

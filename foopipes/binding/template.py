@@ -13,6 +13,7 @@ from foopipes.core.arguments import Namespaces, Written
 from foopipes.core.bound import Bound, StoreRead
 from foopipes.core.errors import ArgumentError, BindingError
 from foopipes.core.item import MISSING, Item
+from foopipes.core.keys import KeyTemplate
 from foopipes.core.suggest import did_you_mean
 from foopipes.core.task import RunContext
 
@@ -40,6 +41,7 @@ def split_namespace(written: Written, namespaces: Namespaces) -> tuple[str | Non
     if name not in NAMESPACES and name not in namespaces.stores:
         hint = did_you_mean(name, [*NAMESPACES, *namespaces.stores])
         raise ArgumentError(f"{name!r} is not a namespace or a store (for a field, write $.{written.text}){hint}")
+    namespaces.used.add(name)
     return name, part_of(written, prefix.end())
 
 
@@ -83,7 +85,7 @@ def _store_source(store: str, written: Written, namespaces: Namespaces) -> Looku
     if not key.parts:
         raise ArgumentError(f"a key must follow '{store}:'")
     render = key.text()
-    reads = (*key.reads, StoreRead(store, render))
+    reads = (*key.reads, StoreRead(store, render, key.key_template))
     outer, _, inner = "".join(map(str, key.parts)).partition(".")
     fields = inner.split(".") if outer and inner and not key.bindings else []
 
@@ -96,7 +98,7 @@ def _store_source(store: str, written: Written, namespaces: Namespaces) -> Looku
         return value
 
     if fields:
-        reads += (StoreRead(store, lambda _item, _run: outer),)
+        reads += (StoreRead(store, lambda _item, _run: outer, KeyTemplate(outer)),)
     return Lookup(store, stored, parse_path(into_value or "$"), reads)
 
 
@@ -208,6 +210,12 @@ class Template:
         """The binding, if there is nothing else."""
         return self.bindings[0] if self.bindings and len(self.parts) == 1 else None
 
+    @property
+    def key_template(self) -> KeyTemplate:
+        texts = [part if isinstance(part, str) else part.written for part in self.parts]
+        first = self.parts.index(self.bindings[0]) if self.bindings else len(texts)
+        return KeyTemplate("".join(texts[:first]), "".join(texts[first:]))
+
     def write_out_constants(self) -> None:
         """Makes `config:` and `env:` count as written text: they come from the operator, never from a message."""
         for number, part in enumerate(self.parts):
@@ -241,7 +249,9 @@ def fill(skeleton: str, values: Iterable[str]) -> str:
 def compile_value(written: Written, namespaces: Namespaces) -> str | Bound[Any]:
     """An argument that is exactly one binding keeps the value's type."""
     template = Template(written, namespaces)
-    return Bound(template.value(), template.reads) if template.bindings else "".join(map(str, template.parts))
+    if not template.bindings:
+        return "".join(map(str, template.parts))
+    return Bound(template.value(), template.reads, template.key_template)
 
 
 def reads_only_constants(written: Written) -> bool:

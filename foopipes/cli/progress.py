@@ -8,7 +8,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 from foopipes.core.record import RunRecord
-from foopipes.engine.engine import Engine
+from foopipes.runtime.engine import Engine
 
 log = logging.getLogger(__name__)
 
@@ -23,7 +23,7 @@ class Totals:
     def started(self, record: RunRecord) -> None:
         pass
 
-    def handed_back(self, record: RunRecord) -> None:
+    def handed_back(self, record: RunRecord, *, queued: bool) -> None:
         pass
 
     def finished(self, record: RunRecord) -> None:

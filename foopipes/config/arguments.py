@@ -254,7 +254,7 @@ class Reader:
             except ValueError as error:
                 raise BindingError(f"{raw} cannot be the {key}: {error}") from None
 
-        return Bound(evaluate, bound.reads)
+        return replace(bound, evaluate=evaluate)
 
 
 def _alternative_for(node: Node, union: Shape) -> Shape:

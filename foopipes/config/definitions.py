@@ -1,6 +1,6 @@
 """A config once it is checked, and the keys that pipelines, triggers and steps take."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any
@@ -15,6 +15,7 @@ from foopipes.config.sources import Documents
 from foopipes.core.arguments import Arguments, Mark, Namespaces
 from foopipes.core.bound import Bound
 from foopipes.core.code import Code
+from foopipes.core.keys import KeyAccess
 from foopipes.core.quantities import Duration, Period
 from foopipes.core.queue import QueueService
 from foopipes.core.service import Service
@@ -75,7 +76,7 @@ class PipelineOptions(Arguments):
     disabled: Annotated[bool, Mark.FIXED] = False
     """A disabled pipeline subscribes to nothing and cannot be invoked. Its backlog is kept."""
     semaphore: Annotated[int | None, Ge(1), Mark.FIXED] = None
-    """Runs at once in this process: 64, or 1 if a scheduler triggers it or it sets a fixed store key."""
+    """Runs at once in this process, calls too. Unwritten: 64, or 1 on a schedule or if it sets a fixed store key."""
     order_by: Any = None
     """A binding. Runs with the same value go one at a time, in arrival order."""
     debounce: Annotated[Period | None, Mark.FIXED] = None
@@ -124,6 +125,11 @@ class Uses:
     calls: list[tuple[str, Position]] = field(default_factory=list)
     files: set[Path] = field(default_factory=set)
     sets_fixed_key: bool = False
+    awaits_bound_topic: bool = False
+    calls_bound_pipeline: bool = False
+    reads_event: bool = False
+    once: dict[Hashable, str] = field(default_factory=dict)
+    """What only one step may do, and where that step stands."""
 
 
 @dataclass(frozen=True)
@@ -134,6 +140,29 @@ class Step:
     position: Position
     task: Loaded[Task]
     options: Loaded[StepOptions]
+    accesses: list[KeyAccess] = field(default_factory=list)
+    """The store keys that it reads and writes."""
+    calls: list[str] = field(default_factory=list)
+    """The pipelines that it runs, each of which may be `BOUND`."""
+
+    @property
+    def nested_chains(self) -> dict[str, Chain]:
+        """Those among the task's arguments, by Python name."""
+        return {name: value for name, value in vars(self.task.fixed).items() if isinstance(value, Chain)}
+
+
+def in_place(steps: Sequence[Step]) -> Iterator[Step]:
+    """The steps with their `else` steps, in written order."""
+    for step in steps:
+        yield step
+        yield from in_place(step.options.fixed.else_ or ())
+
+
+def every_step(steps: Sequence[Step]) -> Iterator[Step]:
+    for step in in_place(steps):
+        yield step
+        for chain in step.nested_chains.values():
+            yield from every_step(chain)
 
 
 @dataclass(frozen=True)

@@ -135,6 +135,7 @@ class PipelineReader:
         uses = Uses(services={when.service.name for when in head.triggers})
         used = self.reader.environment.used
         used.clear()
+        self.reader.namespaces.used.clear()
 
         def find_service(name: str, kind: type[Service]) -> Service:
             service = self.services.find(name, kind)
@@ -143,6 +144,7 @@ class PipelineReader:
 
         chains = ChainReader(replace(self.reader, find_service=find_service), self.registry, self.folder, id_, uses)
         sections = {name: chains.chain(head.node.get(name), name) for name in SECTIONS}
+        uses.reads_event = "event" in self.reader.namespaces.used
         serial = uses.sets_fixed_key or any(isinstance(w.service, Trigger) and w.service.serial for w in head.triggers)
         services = [self.services.fingerprint(name) for name in sorted({"queue", *uses.services})]
         return PipelineDefinition(

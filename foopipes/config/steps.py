@@ -1,7 +1,7 @@
 """Reads a chain of steps."""
 
 import re
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Hashable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -15,11 +15,13 @@ from foopipes.config.nodes import Entry, Items, Node, Position, ReportedError, S
 from foopipes.config.shapes import fields_of
 from foopipes.core.arguments import BOUND
 from foopipes.core.errors import ArgumentError, FoopipesError
+from foopipes.core.keys import KeyAccess, KeyFamily, KeyTemplate
 from foopipes.core.limits import MAX_STEPS
 from foopipes.core.queue import QueueService
 from foopipes.core.registry import Registry
 from foopipes.core.retry import retrying
 from foopipes.core.service import Service
+from foopipes.core.store import Store
 from foopipes.core.suggest import did_you_mean
 from foopipes.core.task import RunContext, Setup, Task
 
@@ -142,17 +144,20 @@ class ChainReader:
                 compile_condition(options.if_, self.reader.namespaces.config)
             except ArgumentError as error:
                 problems.error(loaded.where("if_"), f"if: {error}")
+        self.uses.awaits_bound_topic |= options.publish is BOUND and options.await_ is not False
         if isinstance(options.publish, str):
             with suppress(ValueError):
                 queue = self.reader.find_service("queue", QueueService)
                 assert isinstance(queue, QueueService)
                 awaited = options.await_ is True
+                self.uses.awaits_bound_topic |= options.await_ is BOUND
                 self.uses.publications.append(Publication(options.publish, queue, awaited, loaded.where("publish")))
 
     def _prepare(self, step: Step) -> None:
-        self.uses.services.update(
-            read.store for bound in (*step.task.bound.values(), *step.options.bound.values()) for read in bound.reads
-        )
+        for bound in (*step.task.bound.values(), *step.options.bound.values()):
+            for read in bound.reads:
+                self.uses.services.add(read.store)
+                step.accesses.append(_access(read.store, "", "", read.template, writing=False))
         try:
             step.task.fixed.prepare(StepSetup(self, step))
         except FoopipesError as error:
@@ -163,11 +168,17 @@ class ChainReader:
             self.reader.problems.fail(step.position, f"the task {step.name!r} failed to load: {error!r}")
 
 
+def _access(store: Any, index: Any, data_type: Any, key: KeyTemplate, *, writing: bool) -> KeyAccess:
+    store, index, data_type = (None if part is BOUND else part for part in (store, index, data_type))
+    return KeyAccess(KeyFamily(store, index, data_type, key.prefix, not key.rest), key.rest, writing)
+
+
 class StepSetup(Setup):
     def __init__(self, chains: ChainReader, step: Step) -> None:
         self._problems, self._uses = chains.reader.problems, chains.uses
         self._task: Loaded[Task] = step.task
         self._options = step.options.fixed
+        self._accesses, self._calls = step.accesses, step.calls
         self.folder = chains.folder
         self.config = chains.reader.namespaces.config
         self.pipeline = chains.pipeline
@@ -193,14 +204,38 @@ class StepSetup(Setup):
         self._uses.files.add(file)
 
     def publishes(self, topic: str, service: QueueService, *, awaited: bool) -> None:
-        self._uses.publications.append(Publication(topic, service, awaited, self._where_default()))
+        if BOUND in (topic, service, awaited):
+            self._uses.awaits_bound_topic |= awaited is not False
+        if BOUND not in (topic, service):
+            self._uses.publications.append(Publication(topic, service, awaited is True, self._where_default()))
 
-    def sets_state(self, store: str, *, fixed_key: bool) -> None:
-        self._uses.services.add(store)
-        self._uses.sets_fixed_key |= fixed_key
+    def sets_state(self, argument: str) -> None:
+        if bound := self._task.bound.get(argument):
+            store, key = bound.store, bound.template
+        else:
+            target = getattr(self._task.fixed, argument)
+            store, key = (target.namespace, KeyTemplate(target.keys[0])) if target.is_store else (None, None)
+        if store and key:
+            self._uses.services.add(store)
+            self._uses.sets_fixed_key |= not key.rest
+            self._accesses.append(_access(store, "", "", key, writing=True))
+
+    def touches(self, store: Store, index: str, data_type: str, key_argument: str, *, writing: bool) -> None:
+        bound = self._task.bound.get(key_argument)
+        key = bound.template if bound else KeyTemplate(getattr(self._task.fixed, key_argument))
+        assert key
+        self._accesses.append(_access(BOUND if store is BOUND else store.name, index, data_type, key, writing=writing))
 
     def calls(self, pipeline: str) -> None:
-        self._uses.calls.append((pipeline, self._where_default()))
+        self._calls.append(pipeline)
+        if pipeline is BOUND:
+            self._uses.calls_bound_pipeline = True
+        else:
+            self._uses.calls.append((pipeline, self._where_default()))
+
+    def only_once(self, what: Hashable) -> str | None:
+        first = self._uses.once.setdefault(what, self.position)
+        return None if first is self.position else first
 
     def _where_default(self) -> Position:
         return self._task.where(self._task.fixed.default_argument)

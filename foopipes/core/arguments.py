@@ -1,7 +1,7 @@
 """How a task or service declares what it takes. The config layer reads these annotations."""
 
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Enum
 from typing import Any, Final, dataclass_transform
 
@@ -69,6 +69,8 @@ class Namespaces:
     env: Mapping[str, str]
     stores: Collection[str]
     secrets: Secrets
+    used: set[str] = field(default_factory=set)
+    """The namespaces that bindings have named since this was last cleared."""
 
 
 @dataclass(frozen=True)

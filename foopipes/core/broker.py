@@ -77,6 +77,8 @@ class Outgoing(Struct, frozen=True):
     """The queue service that it is published on. With None it goes to `pipelines` alone, whatever its topic."""
     defer: float = 0
     """Seconds to hold it back. Only a backend is asked to, and only a backend is given no `service`."""
+    mandatory: bool = False
+    """Whether its sender is to hear that it was unrouted. If not, the runtime keeps it as a dead letter."""
 
     def unrouted(self) -> UnroutedError:
         return UnroutedError(f"no pipeline subscribes to the topic {self.packet.topic!r}")

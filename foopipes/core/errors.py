@@ -32,6 +32,10 @@ class UnroutedError(TaskError):
     """Nothing subscribes to the topic, and the message was not kept."""
 
 
+class AwaitError(TaskError):
+    """An awaited message was not finished."""
+
+
 class ArgumentError(FoopipesError, ValueError):
     """The config is wrong. `argument` is the Python name of the argument to point at."""
 

@@ -1,6 +1,6 @@
 """What flows through a pipeline."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from enum import Enum
 from types import MappingProxyType
 from typing import Any, Final
@@ -9,6 +9,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from foopipes.core.errors import TaskError
+from foopipes.core.ids import digest, stable_id
 
 
 class Missing(Enum):
@@ -19,32 +20,6 @@ MISSING: Final = Missing.MISSING
 """No value at all, as opposed to null."""
 
 EMPTY: Final[Mapping[str, Any]] = MappingProxyType({})
-
-
-class Claim:
-    """Follows an item and all that comes of it, and says once whether everything was delivered.
-
-    Its maker holds it first. The engine holds it too wherever such an item waits: in `to`, `collect` or `parallel`.
-    """
-
-    __slots__ = ("_delivered", "_holds", "_settle")
-
-    def __init__(self, settle: Callable[[bool], None]) -> None:
-        self._settle = settle
-        self._holds = 1
-        self._delivered = True
-
-    def hold(self) -> None:
-        self._holds += 1
-
-    def spoil(self) -> None:
-        self._delivered = False
-
-    def release(self, delivered: bool) -> None:
-        self._delivered &= delivered
-        self._holds -= 1
-        if not self._holds:
-            self._settle(self._delivered)
 
 
 class Item(Struct, frozen=True):
@@ -61,8 +36,11 @@ class Item(Struct, frozen=True):
     place: str | None = None
     """Where in the input this came from, such as `orders.csv, line 7`."""
     fanout_path: tuple[int, ...] = ()
-    """Which output this is of each fan-out on its way. The engine keeps it; `itemId` is made from it."""
-    claims: tuple[Claim, ...] = ()
+    """Which output this is of each fan-out on its way."""
+    origin: Any = MISSING
+    """The data as it left the last fan-out, or a `Digest` of that, or for a list from `collect` a tuple of origins."""
+    claims: tuple[Any, ...] = ()
+    """The `dedupe` keys that wait for this item to be delivered."""
 
     @property
     def json(self) -> Any:
@@ -72,8 +50,19 @@ class Item(Struct, frozen=True):
     def with_data(self, data: Any, place: str | None = None) -> "Item":
         last_json = self.json if type(data) is bytes else MISSING
         return Item(
-            data, self.metadata, self.system_metadata, last_json, place or self.place, self.fanout_path, self.claims
+            data,
+            self.metadata,
+            self.system_metadata,
+            last_json,
+            place or self.place,
+            self.fanout_path,
+            self.origin,
+            self.claims,
         )
+
+    def as_output(self, number: int, parent: "Item") -> "Item":
+        """With the identity of one output of a fan-out."""
+        return replace(self, fanout_path=(*parent.fanout_path, number), origin=self.data)
 
     def with_json(self, value: Any) -> "Item":
         """Replaces what `json` gives, and keeps any bytes."""
@@ -87,8 +76,19 @@ class Item(Struct, frozen=True):
         metadata = {k: v for k, v in self.metadata.items() if k != name} if name in self.metadata else self.metadata
         return replace(self, metadata=metadata, system_metadata={**self.system_metadata, name: value})
 
-    def with_claim(self, claim: Claim) -> "Item":
-        return replace(self, claims=(*self.claims, claim))
+
+class Digest(str):
+    """An origin of which only the hash is kept."""
+
+    __slots__ = ()
+
+
+def origin_digest(origin: Any) -> Digest | None:
+    if origin is MISSING:
+        return None
+    if type(origin) is Digest:
+        return origin
+    return Digest(stable_id(*map(origin_digest, origin)) if type(origin) is tuple else digest(origin))
 
 
 class Malformed(Struct, frozen=True):

@@ -43,3 +43,10 @@ class KeyFamily(Struct, frozen=True):
 
 def _may_equal(a: str | None, b: str | None) -> bool:
     return a is None or b is None or a == b
+
+
+class KeyAccess(Struct, frozen=True):
+    family: KeyFamily
+    rest: str
+    """As in `KeyTemplate`."""
+    writing: bool

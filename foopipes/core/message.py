@@ -29,9 +29,10 @@ class StepRef(Struct, frozen=True):
 
 
 class Resume(Struct, frozen=True, omit_defaults=True):
-    """Where a replayed message goes on, when that is not the start of its pipeline."""
+    """Where a message goes on after a replay or a commit, when that is not the start of its pipeline."""
 
-    section: Literal["then", "finally"] | None = None
+    section: Literal["then", "finally", "end"] | None = None
+    """At `end`, only the settling remains."""
     steps: tuple[StepRef, ...] = ()
     """For an item that was set aside: the `pipeline` calls that led to the step that failed, then that step."""
     malformed: bool = False

@@ -2,16 +2,17 @@
 
 import asyncio
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Hashable, Iterable, Mapping
 from pathlib import Path
-from typing import Any, ClassVar, Literal, TypeAlias, TypeVar
+from typing import Any, ClassVar, Literal, NamedTuple, TypeAlias, TypeVar
 
 from foopipes.core import clock
+from foopipes.core.documents import Address
 from foopipes.core.ids import stable_id
-from foopipes.core.item import MISSING, Item, Malformed
+from foopipes.core.item import MISSING, Item, Malformed, origin_digest
 from foopipes.core.message import Message
 from foopipes.core.queue import QueueService
-from foopipes.core.record import Level, RunRecord
+from foopipes.core.record import Level, RunRecord, StepInfo
 from foopipes.core.service import Component, Host
 from foopipes.core.store import Store
 
@@ -24,6 +25,14 @@ T = TypeVar("T")
 Keep = Literal["max", "min"]
 
 _RUN_METADATA = ("topic", "messageId", "itemId", "runId", "pipelineId", "now")
+
+
+class WriteTarget(NamedTuple):
+    """The one document, file or URL that a write changes."""
+
+    key: Hashable
+    replaces: bool
+    """Whether the write leaves nothing of an earlier one, which may then be left out. If not, they take turns."""
 
 
 class RunContext(ABC):
@@ -44,8 +53,10 @@ class RunContext(ABC):
     fetched: Mapping[tuple[str, str], Any]
     """By store and key: the values that the binding being evaluated reads, None for a key that was never set."""
 
-    def item_id(self, item: Item) -> str:
-        return stable_id(self.message.id, self.record.pipeline, self.scope, item.fanout_path)
+    def item_id(self, item: Item, *more: str) -> str:
+        """The same when the same item comes again. With `more`, an id for something that is made of it."""
+        origin = () if item.origin is MISSING else (origin_digest(item.origin),)
+        return stable_id(self.message.id, self.record.pipeline, self.scope, item.fanout_path, *origin, *more)
 
     def metadata_value(self, item: Item, name: str) -> Any:
         """One name of the `metadata` namespace, or `MISSING`."""
@@ -88,24 +99,38 @@ class RunContext(ABC):
         topic: str,
         item: Item,
         *,
+        step: str | None = None,
         service: QueueService | None = None,
         defer: float = 0,
         headers: Mapping[str, Any] | None = None,
         wait: bool = False,
     ) -> asyncio.Future[None]:
-        """On the service `queue` by default. Done once durable or, with `wait`, once every subscriber has finished."""
+        """On the service `queue` by default. Done once durable or, with `wait`, once every subscriber has finished.
+
+        With the address of the `step`, the message has the same id when the item comes again.
+        """
 
     @abstractmethod
     def store(self, name: str) -> Store:
         """Raises `TaskError` if there is no such store."""
 
     @abstractmethod
-    async def get_state(self, store: str, key: str) -> Any:
-        """The value, as this run has left it so far, or None."""
+    def guards(self, store: Store, address: Address) -> bool:
+        """Whether the pipeline both reads and writes such keys, and so locks them."""
 
     @abstractmethod
-    async def set_state(self, store: str, key: str, value: Any, *, at_once: bool, keep: Keep | None = None) -> None:
-        """Unless `at_once`, the value is saved only when the run has delivered everything."""
+    async def load(self, store: Store, address: Address) -> Any:
+        """The document or `MISSING`. One that the pipeline may write back is locked until the run ends."""
+
+    @abstractmethod
+    def when_unlocked(self, store: Store, address: Address, write: Callable[[], asyncio.Future[None]]) -> Outputs:
+        """Starts the write once no other run has the document locked."""
+
+    @abstractmethod
+    def set_state(
+        self, item: Item, store: str, key: str, value: Any, *, at_once: bool, keep: Keep | None = None
+    ) -> Awaitable[None] | None:
+        """Unless `at_once`, the value is saved only when the run has delivered everything. None means done."""
 
     @abstractmethod
     async def bind(self, text: str, item: Item) -> Any:
@@ -122,6 +147,10 @@ class RunContext(ABC):
     @abstractmethod
     def request_exit(self, code: int) -> None:
         """Stops the daemon in order, once this run is settled."""
+
+
+Tap = Callable[[StepInfo, Item, RunContext], None]
+"""Hears of each output of a step."""
 
 
 class Setup(ABC):
@@ -157,15 +186,23 @@ class Setup(ABC):
 
     @abstractmethod
     def publishes(self, topic: str, service: QueueService, *, awaited: bool) -> None:
-        """Tells the load-time checks and the console's graph of a topic that is known now."""
+        """Tells the load-time checks and the console's graph of a topic. Either may be `BOUND`."""
 
     @abstractmethod
     def calls(self, pipeline: str) -> None:
-        """Tells them of a pipeline that the step runs."""
+        """Tells them of a pipeline that the step runs, which may be `BOUND`."""
 
     @abstractmethod
-    def sets_state(self, store: str, *, fixed_key: bool) -> None:
-        """A fixed key makes the pipeline default to one run at a time."""
+    def sets_state(self, argument: str) -> None:
+        """Tells of the `Target` that the step sets. With a fixed store key, runs default to one at a time."""
+
+    @abstractmethod
+    def touches(self, store: Store, index: str, data_type: str, key_argument: str, *, writing: bool) -> None:
+        """Tells of a document that the step reads or writes. Any of its parts may be `BOUND`."""
+
+    @abstractmethod
+    def only_once(self, what: Hashable) -> str | None:
+        """For what one step of a pipeline at most may do: the position of an earlier one that does."""
 
 
 class Task(Component, ABC):
@@ -183,6 +220,15 @@ class Task(Component, ABC):
     def __init_subclass__(cls, *, default: str | None = None, **options: Any) -> None:
         super().__init_subclass__(**options)
         cls.default_argument = default or cls.default_argument
+
+    @property
+    def one_output(self) -> bool:
+        """Whether, once prepared, it is known to give one output at most."""
+        return False
+
+    def write_target(self, run: RunContext) -> WriteTarget | None:
+        """In `to`, writes to one target are kept in order."""
+        return None
 
     def prepare(self, setup: Setup) -> None:
         """At load: checks the arguments together and raises `ArgumentError`. Those with bindings hold `BOUND`."""

@@ -21,7 +21,10 @@ class Outcome(Struct, frozen=True):
 
 
 class Outlet(ABC):
-    """A trigger's way to the pipelines that name it in `when`. Each call raises `UnavailableError` once stopping."""
+    """A trigger's way to the pipelines that name it in `when`. Each call raises `UnavailableError` once stopping.
+
+    An `event` names what happened, such as a tick's time. The same event gets the same message id.
+    """
 
     once: bool
     """The daemon runs until idle: do what is due now, and return."""
@@ -38,15 +41,15 @@ class Outlet(ABC):
         """Why `send` would have to wait now."""
 
     @abstractmethod
-    def send(self, item: Item) -> asyncio.Future[None]:
+    def send(self, item: Item, *, event: str | None = None) -> asyncio.Future[None]:
         """Queues the item for every pipeline. Done once durable; a failed run becomes a dead letter."""
 
     @abstractmethod
-    async def send_and_wait(self, item: Item) -> asyncio.Future[bool]:
+    async def send_and_wait(self, item: Item, *, event: str | None = None) -> asyncio.Future[bool]:
         """As `send`, and returns once durable. The future tells later whether all its runs succeeded."""
 
     @abstractmethod
-    async def call(self, pipeline: str, item: Item, *, outputs: bool = False) -> Outcome:
+    async def call(self, pipeline: str, item: Item, *, outputs: bool = False, event: str | None = None) -> Outcome:
         """Runs one pipeline in this process, in its turn, with no queue and no dead letter.
 
         Raises `UnavailableError` if the run is cut short by a stop or a reload, or the pipeline is paused.

@@ -37,6 +37,8 @@ class Assert(Task, names="assert", default="condition"):
     message: str | None = None
     """The failure's message."""
 
+    one_output = True
+
     def prepare(self, setup: Setup) -> None:
         try:
             self._holds = compile_condition(self.condition, setup.config)
@@ -65,6 +67,8 @@ class AbortRun(Task, names="abort", default="reason"):
     reason: str | None = None
     """For the run's record."""
 
+    one_output = True
+
     def run(self, item: Item, run: RunContext) -> Outputs:
         raise Abort(self.reason or "")
 
@@ -81,6 +85,8 @@ class Exit(Task, names="exit", default="code"):
 
     code: Annotated[int, Ge(0), Le(255)] = 0
     """The process's exit code."""
+
+    one_output = True
 
     def run(self, item: Item, run: RunContext) -> Outputs:
         run.request_exit(self.code)

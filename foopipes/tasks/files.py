@@ -8,6 +8,7 @@ from contextlib import aclosing
 from typing import Annotated, Any, Literal
 
 from foopipes.api import (
+    BOUND,
     Arguments,
     CsvWriter,
     DefaultService,
@@ -23,6 +24,7 @@ from foopipes.api import (
     RunContext,
     RunRecord,
     Task,
+    WriteTarget,
     dump_json,
     parse_json,
     read_format,
@@ -62,6 +64,11 @@ class WriteFile(Task, _FileArguments, names="file", default="filename"):
     `csv` writes an object as a row, and a list of objects as a row each, under one header."""
     delimiter: Delimiter = None
     """For CSV: one character, or `tab`. Default: that of the file's header, else a comma."""
+
+    one_output = True
+
+    def write_target(self, run: RunContext) -> WriteTarget | None:
+        return None if self.append else WriteTarget(posixpath.normpath(self.service.locate(self._name())), True)
 
     def run(self, item: Item, run: RunContext) -> asyncio.Future[None]:
         service, name = self.service, self._name()
@@ -104,6 +111,10 @@ class ReadFile(Task, ReadOptions, _FileArguments, names="readfile", default="fil
 
     format: Literal["auto", ReadFormat] = "auto"
     """How to read it. `auto` is JSON for a name that ends with `.json`, else binary."""
+
+    @property
+    def one_output(self) -> bool:
+        return self.format not in (BOUND, "csv", "jsonl", "lines")
 
     async def run(self, item: Item, run: RunContext) -> Item | AsyncIterator[Item | Malformed]:
         name, format = self._name(), self.format

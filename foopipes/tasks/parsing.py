@@ -28,6 +28,10 @@ class _Parse(Task):
     encoding: EncodingName = None
     """How bytes were saved, such as `windows-1252`. Default: UTF-8, or what an XML declaration says."""
 
+    @property
+    def one_output(self) -> bool:
+        return self._format in ("json", "xml")
+
     def run(self, item: Item, run: RunContext) -> Outputs:
         data = item.data
         if isinstance(data, bytes | str):

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Annotated, Any
 
-from foopipes.api import BOUND, DefaultService, Duration, Item, Name, Outputs, QueueService, RunContext, Setup, Task
+from foopipes.api import DefaultService, Duration, Item, Name, Outputs, QueueService, RunContext, Setup, Task
 
 
 class Publish(Task, names=("publish", "enqueue", "queue"), default="topic"):
@@ -33,11 +33,19 @@ class Publish(Task, names=("publish", "enqueue", "queue"), default="topic"):
 
     own_arguments = frozenset({"await_"})
 
+    one_output = True
+
     def prepare(self, setup: Setup) -> None:
-        if self.topic is not BOUND and self.service is not BOUND:
-            setup.publishes(self.topic, self.service, awaited=self.await_ is True)
+        self._step = setup.address
+        setup.publishes(self.topic, self.service, awaited=self.await_)
 
     def run(self, item: Item, run: RunContext) -> Outputs:
         return run.publish(
-            self.topic, item, service=self.service, defer=self.defer or 0, headers=self.headers, wait=self.await_
+            self.topic,
+            item,
+            step=self._step,
+            service=self.service,
+            defer=self.defer or 0,
+            headers=self.headers,
+            wait=self.await_,
         )

@@ -35,6 +35,8 @@ class Log(Task, names="log", default="value"):
     level: Literal["trace", "debug", "info", "information", "warn", "warning", "error", "critical"] = "info"
     """How important the line is."""
 
+    one_output = True
+
     def prepare(self, setup: Setup) -> None:
         self._logs_data = not setup.given("value")
 
@@ -68,6 +70,8 @@ class Report(Task, names="report", default="message"):
     """A short name to search and count by."""
     level: Level = "info"
     """Which of the record's lists it goes in."""
+
+    one_output = True
 
     def prepare(self, setup: Setup) -> None:
         self._position = setup.position

@@ -60,6 +60,10 @@ class Script(Task, names="script", default="script"):
     replace_references: Annotated[bool, Mark.FIXED] = False
     """Leave `modules` out of the folders."""
 
+    @property
+    def one_output(self) -> bool:
+        return not self._yields
+
     def prepare(self, setup: Setup) -> None:
         given = [name for name in ("script", "file", "src") if getattr(self, name)]
         if len(given) != 1:
@@ -69,7 +73,7 @@ class Script(Task, names="script", default="script"):
         importer = self._importer(setup)
         imports = self._import(importer)
         try:
-            self._run = compile_script(self.script or self._read(setup), imports, importer, setup)
+            self._run, self._yields = compile_script(self.script or self._read(setup), imports, importer, setup)
         except ArgumentError as error:
             raise ArgumentError(str(error), error.argument or given[0]) from None
 

@@ -1,6 +1,6 @@
 """Tasks that make new data out of an item."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Awaitable, Iterable, Iterator, Mapping
 from typing import Annotated, Any
 
 from foopipes.api import (
@@ -46,6 +46,10 @@ class Select(Task, names=("select", "map"), default="path"):
     tokens: Annotated[Mapping[str, Any], Mark.REST] = EMPTY
     """Any other key is a field of the output."""
 
+    @property
+    def one_output(self) -> bool:
+        return self.path is None or (self.path is not BOUND and self.path.singular)
+
     def prepare(self, setup: Setup) -> None:
         if self.path is None and not self.tokens and not setup.given("fields"):
             raise ArgumentError(f"{setup.name} needs a path, or at least one field to build")
@@ -76,8 +80,8 @@ def _with_tokens(match: Any, tokens: Mapping[str, Any]) -> dict[str, Any]:
 class Set(Task, names="set", default="key"):
     """Sets a value in the data, the metadata, the run or a store, and passes the item on.
 
-    In `from`, `do` and `to`, a value for a store is seen by its own run at once, but is saved only when the run has
-    delivered everything. A cursor thus never moves past data that was not delivered.
+    In `from`, `do` and `to`, a value for a store is saved only when the run has delivered everything, so a cursor never
+    moves past data that was not delivered. Its own run sees it at once, unless it is set with `keep`.
 
     ```yaml
     pipelines:
@@ -98,22 +102,25 @@ class Set(Task, names="set", default="key"):
     immediately: bool = False
     """Saves to a store now, without waiting for delivery."""
 
+    one_output = True
+
     def prepare(self, setup: Setup) -> None:
         self._waits = setup.delivering
-        if self.key is not BOUND and self.key.is_store:
-            setup.sets_state(self.key.namespace, fixed_key=True)
+        setup.sets_state("key")
 
     def run(self, item: Item, run: RunContext) -> Outputs:
         if self.key.is_store:
-            return self._in_store(item, run)
+            store, key, at_once = self.key.namespace, str(self.key.keys[0]), self.immediately or not self._waits
+            waiting = run.set_state(item, store, key, self.value, at_once=at_once, keep=self.keep)
+            return item if waiting is None else _after(waiting, item)
         if self.keep and not improves(self.value, self.key.get(item, run), self.keep):
             return item
         return self.key.put(self.value, item, run)
 
-    async def _in_store(self, item: Item, run: RunContext) -> Item:
-        at_once = self.immediately or not self._waits
-        await run.set_state(self.key.namespace, str(self.key.keys[0]), self.value, at_once=at_once, keep=self.keep)
-        return item
+
+async def _after(waiting: Awaitable[None], item: Item) -> Item:
+    await waiting
+    return item
 
 
 class Text(Task, names="text", default="value"):
@@ -129,6 +136,8 @@ class Text(Task, names="text", default="value"):
 
     value: str
     """The text."""
+
+    one_output = True
 
     def run(self, item: Item, run: RunContext) -> Outputs:
         return item.with_data(self.value.encode())

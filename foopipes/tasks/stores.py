@@ -1,8 +1,22 @@
 """Tasks that write and read a store's documents."""
 
 from collections.abc import AsyncIterator
+from functools import partial
 
-from foopipes.api import MISSING, Address, Item, Name, Outputs, RunContext, Setup, Store, Task, TaskError, stable_id
+from foopipes.api import (
+    MISSING,
+    Address,
+    Item,
+    Name,
+    Outputs,
+    RunContext,
+    Setup,
+    Store,
+    Task,
+    TaskError,
+    WriteTarget,
+    stable_id,
+)
 
 
 class _InStore(Task, default="service"):
@@ -15,6 +29,14 @@ class _InStore(Task, default="service"):
 
     def _address(self, key: str) -> Address:
         return Address(key, self.index or "", self.data_type or "")
+
+    def _tell(self, setup: Setup, *, writing: bool) -> None:
+        setup.touches(self.service, self.index or "", self.data_type or "", "key", writing=writing)
+
+    def _target(self, key: str, run: RunContext) -> WriteTarget | None:
+        """Writes to a locked key go in the order of the lock."""
+        address = self._address(key)
+        return None if run.guards(self.service, address) else WriteTarget((self.service.name, address), replaces=True)
 
 
 class StoreDocument(_InStore, names="store"):
@@ -30,11 +52,19 @@ class StoreDocument(_InStore, names="store"):
     key: Name | None = None
     """Without one, a key is made that is the same if the message is delivered again."""
 
+    one_output = True
+
     def prepare(self, setup: Setup) -> None:
         self._step = setup.address
+        if self.key is not None:
+            self._tell(setup, writing=True)
+
+    def write_target(self, run: RunContext) -> WriteTarget | None:
+        return self._target(self.key, run) if self.key else None
 
     def run(self, item: Item, run: RunContext) -> Outputs:
-        return self.service.put(self._address(self.key or stable_id(run.item_id(item), self._step)), item.data)
+        address = self._address(self.key or stable_id(run.item_id(item), self._step))
+        return run.when_unlocked(self.service, address, partial(self.service.put, address, item.data))
 
 
 class Load(_InStore, names="load"):
@@ -53,8 +83,13 @@ class Load(_InStore, names="load"):
     optional: bool = False
     """If true, a missing document gives null rather than a failure."""
 
+    one_output = True
+
+    def prepare(self, setup: Setup) -> None:
+        self._tell(setup, writing=False)
+
     async def run(self, item: Item, run: RunContext) -> Item:
-        document = await self.service.get(self._address(self.key))
+        document = await run.load(self.service, self._address(self.key))
         if document is MISSING and not self.optional:
             where = "/".join(filter(None, (self.service.name, self.index, self.data_type)))
             raise TaskError(f"there is no document {self.key!r} in {where}")
@@ -74,8 +109,17 @@ class Delete(_InStore, names="delete"):
     key: Name
     """The document's key."""
 
+    one_output = True
+
+    def prepare(self, setup: Setup) -> None:
+        self._tell(setup, writing=True)
+
+    def write_target(self, run: RunContext) -> WriteTarget | None:
+        return self._target(self.key, run)
+
     def run(self, item: Item, run: RunContext) -> Outputs:
-        return self.service.delete(self._address(self.key))
+        address = self._address(self.key)
+        return run.when_unlocked(self.service, address, partial(self.service.delete, address))
 
 
 class EnumKeys(_InStore, names="enumkeys"):

@@ -35,6 +35,8 @@ class Throttle(Task, names="throttle", default="rate"):
     rate: Rate
     """Such as `10/s` or `100/m`."""
 
+    one_output = True
+
     def prepare(self, setup: Setup) -> None:
         self._step = setup.pipeline, setup.address
 

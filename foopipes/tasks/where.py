@@ -86,6 +86,8 @@ class Where(Task, names="where", default="path"):
     matches: Annotated[re.Pattern[str] | None, Convert(_pattern, {"type": "string"}), Mark.NOT_EMPTY] = None
     """This regular expression must be found in it."""
 
+    one_output = True
+
     def prepare(self, setup: Setup) -> None:
         if setup.given("path") == setup.given("value"):
             raise ArgumentError("where takes either a path or 'value'")

@@ -13,7 +13,7 @@ MENDED = CONFIG.replace('"False"', '"True"', 1)
 
 
 async def keep(api, letters):
-    place, error = api.engine.host.data.queue.dead_letters, Failure("no", "TaskError")
+    place, error = api.engine.host.data.backend.dead_letters, Failure("no", "TaskError")
     await asyncio.gather(
         *(place.add(DeadLetter(id_, "main", "failed", error, Message(id_, "in", Item(d), 0), 0)) for id_, d in letters)
     )

@@ -5,7 +5,7 @@ from tests.chaos.report import report
 
 ACKNOWLEDGE_EARLY = """
 from foopipes.api import Task
-from foopipes.engine import settle, worker
+from foopipes.runtime import worker
 
 class Hasty(Task, names="hasty"):
     "A plugin has to declare something."
@@ -13,14 +13,13 @@ class Hasty(Task, names="hasty"):
     def run(self, item, run):
         return item
 
-acknowledge, run_and_settle = settle.acknowledge, worker.run_and_settle
+run_and_settle = worker.run_and_settle
 
-async def acknowledge_and_run(engine, pipeline, job):
-    acknowledge(job)
-    await run_and_settle(engine, pipeline, job)
+async def acknowledge_and_run(environment, pipeline, order, job):
+    job.ack()
+    await run_and_settle(environment, pipeline, order, job)
 
 worker.run_and_settle = acknowledge_and_run
-settle.acknowledge = lambda job: None
 """
 
 # To keep the run short, the replicas get only the faults in which a broker plays a part.

@@ -38,7 +38,7 @@ async def test_a_kept_folder_opens_whole(project, version):
             assert await engine.project.services["state"].service.get(Address("a/å", "docs")) == {"id": 1}
             assert engine.project.pipeline("made").from_api
             assert engine.workers["queued"].paused
-            engine.pause("queued", False)
+            inside.control.pause("queued", False)
             assert (await DeadLetterOffice(engine).replay(Selection(pipeline="failing")))["count"] == 2
             await inside.publish("seed", {"id": 1})
             await inside.idle()

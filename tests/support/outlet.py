@@ -43,7 +43,7 @@ class RecordingOutlet(Outlet):
         self.durable = True
         self.unconfirmed = []
 
-    def send(self, item):
+    def send(self, item, *, event=None):
         self.data.append(item.data)
         future = asyncio.get_running_loop().create_future()
         if self.durable:
@@ -57,13 +57,13 @@ class RecordingOutlet(Outlet):
         while self.unconfirmed:
             self.unconfirmed.pop(0).set_result(None)
 
-    async def send_and_wait(self, item):
+    async def send_and_wait(self, item, *, event=None):
         outcome = asyncio.get_running_loop().create_future()
         self.outcomes.append(outcome)
         await self.send(item)
         return outcome
 
-    async def call(self, pipeline, item, *, outputs=False):
+    async def call(self, pipeline, item, *, outputs=False, event=None):
         self.data.append(item.data)
 
     @asynccontextmanager

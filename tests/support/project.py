@@ -92,13 +92,13 @@ class Inside:
     """A daemon in the test's own loop."""
 
     def __init__(self):
-        self.daemon = self.engine = None
+        self.daemon = self.engine = self.control = None
         self.records = []
 
     def started(self, record):
         pass
 
-    def handed_back(self, record):
+    def handed_back(self, record, *, queued):
         pass
 
     def finished(self, record):
@@ -113,8 +113,7 @@ class Inside:
         await self.engine.until_idle()
 
     async def dead(self):
-        places = dict.fromkeys(queue.dead_letters for queue in self.engine.queues)
-        return [letter for place in places async for letter in place.browse()]
+        return [letter for place in self.control.dead_letters async for letter in place.browse()]
 
 
 @dataclass
@@ -191,7 +190,7 @@ class Project:
             assert lock.try_acquire("daemon")
             inside = Inside()
             async with daemon.running(self.load(text), lock, daemon.Settings(**settings), inside) as running:
-                inside.daemon, inside.engine = running, running.engine
+                inside.daemon, inside.engine, inside.control = running, running.engine, running.control
                 yield inside
 
     async def settle(self, text, *bodies, topic="in"):

@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-from collections.abc import Iterator
 from contextlib import suppress
 from contextvars import Context
 
@@ -12,9 +11,7 @@ from foopipes.admin.history.totals import Totals
 from foopipes.config.definitions import Project
 from foopipes.core.errors import UnavailableError
 from foopipes.core.record import RunRecord
-from foopipes.engine.engine import Engine
-from foopipes.engine.failure import InterruptedRunError
-from foopipes.engine.job import Job
+from foopipes.runtime.control import Control
 
 log = logging.getLogger(__name__)
 
@@ -23,7 +20,7 @@ KEPT_REMOVED_PIPELINES = 20
 
 
 class History:
-    def __init__(self, engine: Engine) -> None:
+    def __init__(self, engine: Control) -> None:
         self._engine = engine
         self._folder = engine.host.data.path / "history"
         self._by_file: dict[str, Ledger] = {}
@@ -36,20 +33,17 @@ class History:
         self._loop = asyncio.get_running_loop()
 
     def started(self, record: RunRecord) -> None:
-        queued = self.ledger(record.pipeline).queued.pop(record.id, None) if record.invoked_by else None
-        if queued and queued.error and is_waiting(queued):
-            for job in self.jobs(record.pipeline):
-                if job.run and job.run.record is record:
-                    job.unusable = InterruptedRunError(queued.error.message)
+        if record.invoked_by:
+            self.ledger(record.pipeline).queued.pop(record.id, None)
 
     def finished(self, record: RunRecord) -> None:
         (self._by_pipeline.get(record.pipeline) or self.ledger(record.pipeline)).add(record)
         if self._timer is None:
             self.save_soon()
 
-    def handed_back(self, record: RunRecord) -> None:
+    def handed_back(self, record: RunRecord, *, queued: bool) -> None:
         self.ledger(record.pipeline).totals.add_work([record])
-        if any(job.source and job.message.envelope.run_id == record.id for job in self.jobs(record.pipeline)):
+        if queued:
             self.enqueue(RunRecord(record.id, record.pipeline, record.trigger, "queued", None, record.invoked_by))
 
     def enqueue(self, record: RunRecord) -> None:
@@ -61,15 +55,6 @@ class History:
             ledger.queued.clear()
             ledger.rewrite()
             self.save_soon()
-
-    def jobs(self, pipeline: str | None = None) -> Iterator[Job]:
-        """Those that are running now."""
-        for worker in self._engine.workers.values():
-            if pipeline in (None, worker.id):
-                yield from (job for job, task in worker.running.items() if not task.done())
-
-    def running(self, pipeline: str | None = None) -> list[RunRecord]:
-        return [job.run.record for job in self.jobs(pipeline) if job.run]
 
     def totals(self) -> list[Totals]:
         return [ledger.totals for ledger in self._by_pipeline.values()]
@@ -91,7 +76,10 @@ class History:
     async def load_invocations(self) -> None:
         """Before any run starts: one that was cancelled while it waited must not run after a restart."""
         for marker in self._folder.glob(f"*{WAITING_SUFFIX}"):
-            await self._ledger_in(marker.with_suffix(".jsonl").name).load()
+            await (ledger := self._ledger_in(marker.with_suffix(".jsonl").name)).load()
+            for record in ledger.queued.values():
+                if record.error and is_waiting(record):
+                    self._engine.cancel(record.id, record.error.message, queued=True)
 
     async def keep_cancellation(self, record: RunRecord) -> None:
         self.enqueue(record)

@@ -34,7 +34,7 @@ from foopipes.admin.shapes import (
 )
 from foopipes.core import clock
 from foopipes.core.message import DeadLetter
-from foopipes.engine.engine import Engine
+from foopipes.runtime.control import Control
 
 PREFIX = "/api/v1"
 
@@ -42,7 +42,7 @@ route = Routes()
 
 
 class Operations:
-    def __init__(self, engine: Engine, reloader: Reloader) -> None:
+    def __init__(self, engine: Control, reloader: Reloader) -> None:
         self.history = History(engine)
         self.pipelines = Pipelines(engine, reloader)
         self._engine = engine
@@ -65,7 +65,7 @@ class Operations:
 
     @property
     def is_ready(self) -> bool:
-        return self._engine.gate.open and not self._engine.problems
+        return self._engine.is_open and not self._engine.problems
 
     @route("GET", "/status")
     async def get_status(self) -> shapes.DaemonStatus:
@@ -77,7 +77,7 @@ class Operations:
             "startedAt": clock.iso(self._started_at),
             "config": str(engine.project.main),
             "loadedAt": clock.iso(reloader.loaded_at),
-            "replicated": engine.router.service.replicated,
+            "replicated": engine.queue.replicated,
             "webhookUrl": engine.host.webhook_url,
             "problems": engine.problems,
             "reloadProblems": list(map(mask, reloader.problems)),

@@ -19,7 +19,7 @@ from foopipes.admin.shapes import Health, Problem, RefusedError
 from foopipes.core.errors import FoopipesError, FormatError, LimitError, UnavailableError
 from foopipes.core.limits import MAX_BODY_BYTES, MIB
 from foopipes.core.listening import connectable_url
-from foopipes.engine.engine import Engine
+from foopipes.runtime.control import Control
 
 log = logging.getLogger(__name__)
 # aiohttp answers malformed HTTP itself, and would log the offending line, which may hold the token.
@@ -40,7 +40,7 @@ _HEADERS = {
 
 
 class AdminServer:
-    def __init__(self, engine: Engine, reloader: Reloader, token: str) -> None:
+    def __init__(self, engine: Control, reloader: Reloader, token: str) -> None:
         self._engine = engine
         self._token = token.strip().encode(errors="surrogateescape")
         self._operations = Operations(engine, reloader)

@@ -10,11 +10,10 @@ from foopipes.admin.masking.credentials import written_credentials
 from foopipes.admin.pipelines import Listed
 from foopipes.admin.shapes import Source, StepLine
 from foopipes.config.changes import stamp
-from foopipes.config.definitions import SECTIONS, Project
+from foopipes.config.definitions import SECTIONS, Project, every_step
 from foopipes.config.document import parse_document
 from foopipes.config.nodes import Node, Problems, Table, lines_of, members
 from foopipes.config.scalars import as_written
-from foopipes.engine.chain import every_step
 
 
 def source_of(listed: Listed, shown: dict[str, Any], project: Project) -> Source:

@@ -1,6 +1,7 @@
 """The numbers behind the console and `/metrics`."""
 
 import asyncio
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import cast
@@ -11,11 +12,11 @@ from foopipes.admin.history.recorder import History
 from foopipes.admin.history.totals import StepTotals, add_counts, add_steps
 from foopipes.admin.reach import broker_trouble
 from foopipes.admin.shapes import PipelineStats, QueueRow, Stats, StepCounts, Waiting
+from foopipes.config.definitions import PipelineDefinition
 from foopipes.core import clock
 from foopipes.core.errors import FoopipesError
-from foopipes.core.record import COUNTERS, Tally
-from foopipes.engine.engine import Engine
-from foopipes.engine.pipeline import Pipeline
+from foopipes.core.record import COUNTERS, StepInfo, Tally
+from foopipes.runtime.control import Control
 
 _PATIENCE_SECONDS = 3
 
@@ -27,7 +28,7 @@ class Stock:
 
 
 class Statistics:
-    def __init__(self, engine: Engine, history: History, dead: DeadLetterOffice) -> None:
+    def __init__(self, engine: Control, history: History, dead: DeadLetterOffice) -> None:
         self._engine = engine
         self._history = history
         self._dead = dead
@@ -44,10 +45,10 @@ class Statistics:
         return counting.result() if counting.done() else None
 
     def stats(self, stock: Stock | None) -> Stats:
-        steps = self._steps()
+        steps, infos = self._steps(), self._engine.steps
         return Stats(
             time=clock.iso(clock.now()),
-            pipelines=[self._of(pipeline, steps, stock) for pipeline in self._engine.pipelines.values()],
+            pipelines=[self._of(one, infos[one.id], steps, stock) for one in self._engine.project.enabled],
             unrouted=stock.dead.get(None, 0) if stock else None,
             deadLetters=sum(stock.dead.values()) if stock else None,
         )
@@ -67,24 +68,26 @@ class Statistics:
         for totals in self._history.totals():
             for key, counts in totals.steps.items():
                 add_counts(steps, key, counts)
-        add_steps(steps, self._history.running())
+        add_steps(steps, self._engine.running())
         return steps
 
-    def _of(self, pipeline: Pipeline, steps: StepTotals, stock: Stock | None) -> PipelineStats:
-        totals, worker = self._history.ledger(pipeline.id).totals, self._engine.workers[pipeline.id]
-        running = self._history.running(pipeline.id)
-        counts = [n for i in pipeline.infos for n in steps.get((i.pipeline, i.address, i.task), [0] * COUNTERS)]
+    def _of(
+        self, pipeline: PipelineDefinition, infos: Sequence[StepInfo], steps: StepTotals, stock: Stock | None
+    ) -> PipelineStats:
+        totals = self._history.ledger(pipeline.id).totals
+        running = self._engine.running(pipeline.id)
+        counts = [n for i in infos for n in steps.get((i.pipeline, i.address, i.task), [0] * COUNTERS)]
         row = stock.queues.get(pipeline.id) if stock else None
         return PipelineStats(
             id=pipeline.id,
-            name=pipeline.definition.name,
-            paused=worker.paused,
+            name=pipeline.name,
+            paused=self._engine.is_paused(pipeline.id),
             running=len(running),
             runs=dict(totals.runs),
             seconds=round(totals.seconds, 6),
             retries=totals.retries + sum(record.retries for record in running),
             failedItems=totals.failed_items + sum(record.failed_items for record in running),
-            steps=cast(list[StepCounts], list(Tally(pipeline.infos, counts).rows())),
+            steps=cast(list[StepCounts], list(Tally(infos, counts).rows())),
             queue=Waiting(backlog=row["backlog"], deferred=row["deferred"], oldestAge=row["oldestAge"])
             if row
             else None,

@@ -10,8 +10,8 @@ from foopipes.admin.shapes import Tapped
 from foopipes.core import clock
 from foopipes.core.item import Item
 from foopipes.core.record import StepInfo
-from foopipes.engine.engine import Engine
-from foopipes.engine.run import Run
+from foopipes.core.task import RunContext
+from foopipes.runtime.control import Control
 
 MOST_HELD = 1000
 _HEARTBEAT_SECONDS = 10
@@ -22,9 +22,9 @@ _REST = 10
 class Tap:
     """Listens from when it is made until it is closed."""
 
-    def __init__(self, engine: Engine, pipeline: str) -> None:
+    def __init__(self, engine: Control, pipeline: str) -> None:
         self._engine = engine
-        self._listeners = engine.taps[pipeline]
+        self._listeners = engine.taps(pipeline)
         self._held: list[tuple[StepInfo, Item, str, float, int]] = []
         self._room = MOST_HELD
         self._dropped = 0
@@ -56,7 +56,7 @@ class Tap:
     def _wake(self, _exit_code: object) -> None:
         self._heard.set()
 
-    def _hear(self, step: StepInfo, item: Item, run: Run) -> None:
+    def _hear(self, step: StepInfo, item: Item, run: RunContext) -> None:
         if len(self._held) >= self._room:
             self._dropped += 1
             return

@@ -18,8 +18,8 @@ _REPEATS = (ast.For, ast.While, ast.comprehension, ast.FunctionDef, ast.AsyncFun
 
 def compile_script(
     code: Code, imports: Mapping[str, Any], importer: Importer, setup: Setup
-) -> Callable[[Item, RunContext], Outputs]:
-    """Raises `ArgumentError` for a syntax error."""
+) -> tuple[Callable[[Item, RunContext], Outputs], bool]:
+    """Also says whether it may yield. Raises `ArgumentError` for a syntax error."""
     with syntax_checked(code):
         tree = ast.parse(code.text, code.file)
     importer.watch_imports(imported_names(tree))
@@ -39,4 +39,4 @@ def compile_script(
         values = (item.data if uses_obj else None, context.metadata(item) if uses_metadata else None, config)
         return (call.inline if inline else call.outputs)(function, *copy_json(values, Fields), call.run)
 
-    return run
+    return run, outline.has(ast.Yield, ast.YieldFrom)

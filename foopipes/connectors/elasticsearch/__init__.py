@@ -1,7 +1,7 @@
 """The `elasticsearch` service. The client library is imported when one is opened."""
 
 import asyncio
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar
 
@@ -87,6 +87,9 @@ class Elasticsearch(Store, names="elasticsearch"):
 
     def put(self, address: Address, data: Any, *, ttl: float | None = None) -> asyncio.Future[None]:
         return self._opened.put(address, data, ttl=ttl)
+
+    async def put_if(self, address: Address, data: Any, accepts: Callable[[Any], bool]) -> None:
+        await self._opened.put_if(address, data, accepts)
 
     def delete(self, address: Address) -> asyncio.Future[None]:
         return self._opened.delete(address)

@@ -6,7 +6,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from foopipes.api import TaskError, dump_json, limits
+from foopipes.api import MISSING, Missing, TaskError, dump_json, limits
 from foopipes.connectors.elasticsearch.connection import Connection, path_of
 from foopipes.connectors.elasticsearch.mappings import ensure_mappings
 from foopipes.connectors.elasticsearch.refusals import NO_SUCH_INDEX, NotNow, Refused, judge
@@ -16,15 +16,26 @@ _MOST_BYTES = 5 * limits.MIB
 _BULK = "/_bulk?timeout=20s&filter_path=items.*.status,items.*.error"
 
 
+class Conflict(TaskError):
+    """Someone else wrote the document after it was compared."""
+
+
 class Write(Struct):
     id: str
     source: bytes | None
     """None deletes the document."""
     failure: TaskError | None = None
+    expects: tuple[int, int] | Missing | None = None
+    """For a compare-and-set: the sequence number and primary term of the document, or that there is none."""
 
     def lines(self) -> bytes:
         if self.source is None:
             return b'{"delete":{"_id":%b}}\n' % dump_json(self.id)
+        if self.expects is MISSING:
+            return b'{"create":{"_id":%b}}\n%b\n' % (dump_json(self.id), self.source)
+        if self.expects:
+            action = b'{"index":{"_id":%b,"if_seq_no":%d,"if_primary_term":%d}}' % (dump_json(self.id), *self.expects)
+            return b"%b\n%b\n" % (action, self.source)
         return b'{"index":{"_id":%b}}\n%b\n' % (dump_json(self.id), self.source)
 
 
@@ -49,7 +60,7 @@ class BulkWriter:
         """Returns once each write is durable or has its `failure`."""
         pending = deque(writes)
         while pending:
-            await self._connection.insist(lambda: self._send_first(pending))
+            await self._connection.retry_forever(lambda: self._send_first(pending))
 
     async def _send_first(self, pending: deque[Write]) -> None:
         """Sends what fits in one request, and takes what that settles out of `pending`."""
@@ -65,10 +76,12 @@ class BulkWriter:
             if len(lines) > 1:
                 self._most_bytes = len(body) // 2
             else:
-                pending.popleft().failure = error
+                pending.popleft().failure, self._most_bytes = error, _MOST_BYTES
             return
         if len(answer.items) != len(lines):
             raise NotNow(f"the answer to {len(lines)} writes tells of {len(answer.items)}")
+        if len(lines) < len(pending):  # what shrank the requests may have passed
+            self._most_bytes = min(_MOST_BYTES, self._most_bytes + self._most_bytes // 4 + 1)
         held, reason = _settle([pending.popleft() for _ in lines], answer)
         pending.extendleft(reversed(held))
         if reason and held:
@@ -108,6 +121,8 @@ def _settle(sent: list[Write], answer: _Answer) -> tuple[list[Write], NotNow | N
         if outcome.error is None or (write.source is None and outcome.error.get("type") == NO_SUCH_INDEX):
             # An earlier write to this id is overwritten now, and sending it again would undo this one.
             held.pop(write.id, None)
+        elif write.expects and outcome.status == 409:
+            write.failure = Conflict(write.id)
         elif isinstance(verdict := judge(outcome.status, outcome.error), NotNow):
             held.setdefault(write.id, []).append(write)
             reason = verdict

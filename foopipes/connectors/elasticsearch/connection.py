@@ -2,8 +2,6 @@
 
 import asyncio
 import contextlib
-import itertools
-import logging
 import ssl
 from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar, cast
@@ -13,12 +11,11 @@ import msgspec
 from elastic_transport import AiohttpHttpNode, ApiResponseMeta, HttpHeaders, TransportError
 from elasticsearch import AsyncElasticsearch
 
-from foopipes.api import backoff, dump_json
+from foopipes.api import Supervisor, dump_json
 from foopipes.connectors.elasticsearch.endpoint import Endpoint
 from foopipes.connectors.elasticsearch.refusals import NotNow, Refused, describe, judge, too_large
 
 T = TypeVar("T")
-log = logging.getLogger(__name__)
 
 _FIRST_ANSWER_SECONDS = 0.3
 _ANSWER_SECONDS = 30
@@ -53,43 +50,23 @@ class Connection:
         if endpoint.authorization:
             self._headers["authorization"] = endpoint.authorization
         self._answered = False
-        self._reasons: dict[object, str] = {}
-        self._greeting: asyncio.Task[None] | None = None
+        self.supervisor = Supervisor(f"Elasticsearch at {self._url}")
 
     @property
     def problem(self) -> str | None:
-        if self._reasons:
-            return next(iter(self._reasons.values()))
-        return None if self._answered else f"Elasticsearch at {self._url}: no answer yet"
+        return self.supervisor.problem or (None if self._answered else f"Elasticsearch at {self._url}: no answer yet")
 
     async def open(self) -> None:
-        self._greeting = asyncio.create_task(self.insist(self._greet))
         # A server that is up has answered by then, so the daemon is ready as soon as it has started.
-        await asyncio.wait([self._greeting], timeout=_FIRST_ANSWER_SECONDS)
+        await asyncio.wait([self.supervisor.spawn(self.retry_forever(self._greet))], timeout=_FIRST_ANSWER_SECONDS)
 
     async def close(self) -> None:
-        if self._greeting:
-            self._greeting.cancel()
-            await asyncio.wait([self._greeting])
+        await self.supervisor.close()
         await self._client.close()
 
-    async def insist(self, attempt: Callable[[], Awaitable[T]]) -> T:
+    async def retry_forever(self, attempt: Callable[[], Awaitable[T]]) -> T:
         """Repeats `attempt` for as long as it raises `NotNow`, which is the `problem` meanwhile."""
-        waiter = object()
-        failures = itertools.count()
-        try:
-            while True:
-                try:
-                    return await attempt()
-                except NotNow as error:
-                    if not self._reasons:
-                        log.warning("waiting for Elasticsearch at %s: %s", self._url, error)
-                    self._reasons[waiter] = f"Elasticsearch at {self._url}: {error}"
-                    pause = max(backoff(next(failures), first=0.1, longest=5), error.retry_after)
-                await asyncio.sleep(pause)
-        finally:
-            if self._reasons.pop(waiter, None) and not self._reasons:
-                log.info("no longer waiting for Elasticsearch at %s", self._url)
+        return await self.supervisor.retry_forever("", attempt)
 
     async def request(self, method: str, path: str, body: bytes | dict[str, Any] | None, answer: type[T]) -> T:
         """One attempt, which raises `NotNow` or `Refused`. Bytes are sent as lines of JSON."""

@@ -3,12 +3,12 @@
 import asyncio
 import contextlib
 import logging
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Coroutine, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from foopipes.api import Address, Documents, TaskError, clock
-from foopipes.connectors.elasticsearch.bulk import Write
+from foopipes.connectors.elasticsearch.bulk import Conflict, Write
 from foopipes.connectors.elasticsearch.connection import Connection, path_of
 from foopipes.connectors.elasticsearch.indices import DEDUPE, document_id, index_name, pack
 from foopipes.connectors.elasticsearch.lane import Lane, Operation, Read
@@ -39,8 +39,16 @@ class IndexedDocuments(Documents):
         written = self._submit(index, write)
         if index == DEDUPE and clock.now() >= self._next_sweep:
             self._next_sweep = clock.now() + _SECONDS_BETWEEN_SWEEPS
-            self._keep(asyncio.create_task(self._sweep()))
+            self._keep(self._sweep())
         return written
+
+    async def put_if(self, address: Address, data: Any, accepts: Callable[[Any], bool]) -> None:
+        index = index_name(address.index, address.data_type)
+        id_, source = document_id(index, address.key), pack(index, address.key, data, None)
+        while accepts(await self._submit(index, read := Read(id_))):
+            with contextlib.suppress(Conflict):
+                await self._submit(index, Write(id_, source, expects=read.version))
+                return
 
     def delete(self, address: Address) -> asyncio.Future[None]:
         try:
@@ -65,9 +73,6 @@ class IndexedDocuments(Documents):
             await asyncio.wait(self._tasks, timeout=_CLOSING_SECONDS)
         for lane in list(self._lanes.values()):
             await lane.batcher.abandon()
-        for task in self._tasks:
-            task.cancel()
-        await asyncio.gather(*self._tasks, return_exceptions=True)
         await self.connection.close()
 
     def _submit(self, index: str, operation: Operation) -> asyncio.Future[Any]:
@@ -75,11 +80,11 @@ class IndexedDocuments(Documents):
             return lane.batcher.submit(operation)
         lane = self._lanes[index] = Lane(self.connection, index, self._keywords.get(index, ()))
         done = lane.batcher.submit(operation)
-        self._keep(asyncio.create_task(self._drop_when_idle(index)))
+        self._keep(self._drop_when_idle(index))
         return done
 
-    def _keep(self, task: asyncio.Task[None]) -> None:
-        self._tasks.add(task)
+    def _keep(self, work: Coroutine[Any, Any, None]) -> None:
+        self._tasks.add(task := self.connection.supervisor.spawn(work))
         task.add_done_callback(self._tasks.discard)
 
     async def _drop_when_idle(self, index: str) -> None:

@@ -5,7 +5,7 @@ from typing import Any
 
 from msgspec import Raw, Struct, field
 
-from foopipes.api import MISSING, Batcher, TaskError
+from foopipes.api import MISSING, Batcher, Missing, TaskError
 from foopipes.connectors.elasticsearch.bulk import BulkWriter, Write
 from foopipes.connectors.elasticsearch.connection import Connection, path_of
 from foopipes.connectors.elasticsearch.indices import unpack
@@ -17,6 +17,7 @@ _MOST_OPERATIONS = 1000
 class Read(Struct):
     id: str
     result: Any = MISSING
+    version: tuple[int, int] | Missing = MISSING
 
 
 Operation = Write | Read | None
@@ -27,6 +28,8 @@ class _Document(Struct):
     found: bool = False
     source: Raw = field(name="_source", default=Raw())
     error: dict[str, Any] | None = None
+    seq_no: int = field(name="_seq_no", default=0)
+    primary_term: int = field(name="_primary_term", default=0)
 
 
 class _Documents(Struct):
@@ -45,7 +48,7 @@ class Lane:
     async def _perform(self, batch: list[Operation]) -> list[Any]:
         await self._writer.write([operation for operation in batch if isinstance(operation, Write)])
         if reads := [operation for operation in batch if isinstance(operation, Read)]:
-            await self._connection.insist(lambda: self._read(reads))
+            await self._connection.retry_forever(lambda: self._read(reads))
         return [None if o is None else o.failure if isinstance(o, Write) else o.result for o in batch]
 
     async def _read(self, reads: list[Read]) -> None:
@@ -54,6 +57,8 @@ class Lane:
         try:
             answer = await self._connection.request("POST", path_of(self._index, "/_mget"), ids, _Documents)
             results = [self._result(document) for document in answer.docs]
+            for read, document in zip(reads, answer.docs, strict=True):
+                read.version = (document.seq_no, document.primary_term) if document.found else MISSING
         except Refused as error:
             results = [MISSING if error.kind == NO_SUCH_INDEX else error] * len(reads)
         for read, result in zip(reads, results, strict=True):

@@ -49,7 +49,7 @@ async def list_keys(connection: Connection, index: str, folder: Path) -> AsyncGe
     """A scroll expires under a slow caller, and dies with its server. So it is read to its end first, into a file."""
     with tempfile.SpooledTemporaryFile(limits.MIB, dir=str(folder)) as pages:
         try:
-            await connection.insist(lambda: _copy_keys(connection, index, pages))
+            await connection.retry_forever(lambda: _copy_keys(connection, index, pages))
         except Refused as error:
             if error.kind == NO_SUCH_INDEX:
                 return

@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from foopipes.api import TaskError
+from foopipes.api import OutageError, TaskError
 
 NO_SUCH_INDEX = "index_not_found_exception"
 
@@ -26,13 +26,12 @@ _MOST_REASON_CHARACTERS = 1000
 _INDEXING_MEMORY = re.compile(r"operation_bytes=(\d+), max_\w+_bytes=(\d+)")
 
 
-class NotNow(Exception):
-    """The server cannot do this now. It never reaches a task: `Connection.insist` waits and tries again."""
+class NotNow(OutageError):
+    """The server cannot do this now. It never reaches a task: `Connection.retry_forever` waits and tries again."""
 
     def __init__(self, reason: str, status: int | None = None, retry_after: float = 0) -> None:
-        super().__init__(reason)
+        super().__init__(reason, retry_after)
         self.status = status
-        self.retry_after = retry_after
 
 
 class Refused(TaskError):

@@ -115,15 +115,16 @@ class Intake:
             return
         seen = self._seen.get(name)
         item = Item({"path": self._folder.shown(name), "name": name, "size": stamp.size, "sha256": sha256})
+        event = f"{self._folder.shown(name)} {sha256} {stamp.modified}"
         if seen and (seen.stamp.modified, seen.sha256) == (stamp.modified, sha256):
             # Not saved again: its owner or mode changed, or the whole folder was copied.
             await self._finish(name, stamp, sha256, to_archive=self._is_to_move(seen))
         elif self._folder.archive is None:
-            await self._outlet.send(item)
+            await self._outlet.send(item, event=event)
             await self._finish(name, stamp, sha256, to_archive=False)
         else:
             await self._places.acquire()
-            outcome = await self._outlet.send_and_wait(item)
+            outcome = await self._outlet.send_and_wait(item, event=event)
             self._awaited.add(name)
             self._tasks.create_task(self._await_runs(name, stamp, sha256, outcome))
 

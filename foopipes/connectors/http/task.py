@@ -33,6 +33,7 @@ from foopipes.api import (
     Task,
     TaskError,
     Url,
+    WriteTarget,
     checked_headers,
     read_format,
 )
@@ -95,6 +96,10 @@ class Http(ReadOptions, Task, names=("httpget", "http"), default="url"):
     timeout: Period | None = None
     """How long one request may wait for the server, in all. Default: the service's, 30 s."""
 
+    @property
+    def one_output(self) -> bool:
+        return not self.paginate and self.format not in (BOUND, *_STREAMED)
+
     def prepare(self, setup: Setup) -> None:
         self._retry = setup.retrying
         address = str if self.service is BOUND else self.service.address
@@ -110,6 +115,11 @@ class Http(ReadOptions, Task, names=("httpget", "http"), default="url"):
             raise ArgumentError(f"{min(both)} is in both allowStatus and retryStatus", "retry_status")
         if self.paginate and BOUND not in (self.paginate, self.format):
             self.paginate.check(self.format)
+
+    def write_target(self, run: RunContext) -> WriteTarget | None:
+        if self.method not in ("put", "patch", "delete"):
+            return None
+        return WriteTarget(self.service.address(self.url, self.query), replaces=False)
 
     def run(self, item: Item, run: RunContext) -> Outputs:
         request = self._request(item, run)

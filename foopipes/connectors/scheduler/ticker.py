@@ -132,7 +132,7 @@ class Ticker:
 
     async def _run(self, pipeline: str, progress: _Progress, time: float) -> None:
         try:
-            await self._outlet.call(pipeline, Item({"time": clock.iso(time)}))
+            await self._outlet.call(pipeline, Item({"time": clock.iso(time)}), event=clock.iso(time))
         except UnavailableError:
             await is_set_within(self._outlet.stopping, backoff(progress.refusals, first=0.05, longest=2))
             progress.refusals += 1

@@ -59,6 +59,8 @@ class Command(Task, names="command", default="command"):
     cwd: FolderName = "."
     """The folder to run it in. Default: the config's folder."""
 
+    one_output = True
+
     def prepare(self, setup: Setup) -> None:
         if os.name != "posix":
             raise ArgumentError("the command task needs a POSIX system, such as Linux or macOS", "command")

@@ -31,16 +31,21 @@ class Module(Task, names=("module", "node"), default="module"):
 
     _call: Callable[[Item, RunContext, Mapping[str, Any]], Outputs]
 
+    @property
+    def one_output(self) -> bool:
+        return self._one_output
+
     def prepare(self, setup: Setup) -> None:
         file = self._find(setup)
         if file.suffix == ".py":
             from foopipes.tasks.module.python import PythonFunction
 
-            self._call = PythonFunction(file, self.function or "main", setup).call
+            function = PythonFunction(file, self.function or "main", setup)
+            self._call, self._one_output = function.call, not function.yields
         else:
             from foopipes.tasks.module.node.function import NodeFunction
 
-            self._call = NodeFunction(file, self.function, setup).call
+            self._call, self._one_output = NodeFunction(file, self.function, setup).call, False
 
     def run(self, item: Item, run: RunContext) -> Outputs:
         return self._call(item, run, self.arguments)

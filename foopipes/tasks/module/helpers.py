@@ -1,7 +1,8 @@
 """What a module may ask of its run, in either language."""
 
 import asyncio
-from typing import Any, Protocol
+import itertools
+from typing import Any, NamedTuple, Protocol
 
 from foopipes.api import MISSING, Address, Item, RunContext, TaskError, as_text, copy_json, to_data, to_json
 
@@ -10,11 +11,18 @@ class HoldsItem(Protocol):
     item: Item
 
 
+class StepPlace(NamedTuple):
+    address: str
+    delivering: bool
+
+
 class Helpers:
     """`set` replaces `call.item`, so that later bindings and outputs have the change."""
 
-    def __init__(self, call: HoldsItem, run: RunContext, *, delivering: bool) -> None:
-        self._call, self._run, self._delivering = call, run, delivering
+    def __init__(self, call: HoldsItem, run: RunContext, step: StepPlace) -> None:
+        self._call, self._run, self._step = call, run, step.address
+        self._delivering = step.delivering
+        self._published = itertools.count()
         self._setting = asyncio.Lock()
 
     async def bind(self, text: Any) -> Any:
@@ -27,13 +35,16 @@ class Helpers:
             self._call.item = await self._run.assign(key, value, self._call.item, at_once=not self._delivering)
 
     async def publish(self, topic: Any, data: Any) -> None:
-        write = self._run.publish(_name(topic, "topic"), self._call.item.with_data(to_data(data, "the message")))
+        item = self._call.item
+        sent = item.with_data(to_data(data, "the message")).as_output(next(self._published), item)
+        write = self._run.publish(_name(topic, "topic"), sent, step=self._step)
         self._run.before_settling(write)
         await asyncio.shield(write)
 
     async def load(self, service: Any, index: Any, data_type: Any, key: Any) -> Any:
         index, data_type = ("" if part is None else as_text(part) for part in (index, data_type))
-        document = await self._run.store(_name(service, "service")).get(Address(_name(key, "key"), index, data_type))
+        store = self._run.store(_name(service, "service"))
+        document = await self._run.load(store, Address(_name(key, "key"), index, data_type))
         return None if document is MISSING else copy_json(document)
 
 

@@ -19,7 +19,7 @@ from foopipes.api import (
     copy_json,
     did_you_mean,
 )
-from foopipes.tasks.module.helpers import Helpers
+from foopipes.tasks.module.helpers import Helpers, StepPlace
 
 
 class PythonFunction:
@@ -36,11 +36,12 @@ class PythonFunction:
         if not self._takes_context and not _takes(function, 1):
             raise ArgumentError(f"{name} in {file.name} must take (data, context)", argument)
         self._function: Callable[..., Any] = function
-        self._position, self._delivering = setup.position, setup.delivering
+        self.yields = inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function)
+        self._position, self._step = setup.position, StepPlace(setup.address, setup.delivering)
 
     def call(self, item: Item, run: RunContext, args: Mapping[str, Any]) -> Outputs:
         call = _ModuleCall(item, run, self._position)
-        context = [Context(call, run, args, self._delivering)] if self._takes_context else []
+        context = [Context(call, run, args, self._step)] if self._takes_context else []
         return call.outputs(self._function, copy_json(item.data), *context)
 
 
@@ -69,11 +70,11 @@ class _ModuleCall(CodeCall):
 class Context:
     """The second argument of a module's function."""
 
-    def __init__(self, call: _ModuleCall, run: RunContext, args: Mapping[str, Any], delivering: bool) -> None:
+    def __init__(self, call: _ModuleCall, run: RunContext, args: Mapping[str, Any], step: StepPlace) -> None:
         self.args: dict[str, Any] = copy_json(args)
         self.topic = run.message.topic
         self.run = call.run
-        self._call, self._run, self._delivering = call, run, delivering
+        self._call, self._run, self._step = call, run, step
         self._loop = asyncio.get_running_loop()
 
     @property
@@ -102,7 +103,7 @@ class Context:
 
     @cached_property
     def _helpers(self) -> Helpers:
-        return Helpers(self._call, self._run, delivering=self._delivering)
+        return Helpers(self._call, self._run, self._step)
 
     def _ask(self, name: str, *args: Any) -> Coroutine[Any, Any, Any]:
         """Notes the request now, so that a forgotten `await` fails the item rather than losing a message."""

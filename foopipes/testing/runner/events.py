@@ -12,8 +12,8 @@ from foopipes.core.ids import new_id
 from foopipes.core.item import Item
 from foopipes.core.message import Message
 from foopipes.core.topics import STARTED
-from foopipes.engine.engine import Engine
-from foopipes.engine.triggers import RunningTrigger
+from foopipes.runtime.engine import Engine
+from foopipes.runtime.triggers import RunningTrigger
 from foopipes.testing.runner import targets
 from foopipes.testing.runner.format import Event
 from foopipes.testing.runner.values import as_bytes
@@ -29,7 +29,7 @@ class Player:
         self._world = world
         self._project = world.project
         self._outlets = {
-            trigger.name: RunningTrigger(engine, trigger, pipelines, once=True)
+            trigger.name: RunningTrigger(engine.environment, trigger, pipelines, once=True)
             for trigger, pipelines in targets.triggers(world.project).items()
         }
 
@@ -63,7 +63,7 @@ class Player:
     async def _finish(self) -> None:
         """`Engine.until_idle` looks every second, which is too often for a message deferred by a month."""
         engine, pause = self._engine, 1
-        while engine.gate.running or not (engine.exit_code.done() or await self._nothing_waits()):
+        while engine.gate.running or not (engine.environment.exit_code.done() or await self._nothing_waits()):
             if pause > _LONGEST_PAUSE:
                 raise FoopipesError("the pipelines are still busy after ten years; `finish: false` ends a case early")
             await asyncio.sleep(pause)
@@ -72,12 +72,12 @@ class Player:
 
     async def _nothing_waits(self) -> bool:
         waiting = any(worker.waiting for worker in self._engine.workers.values())
-        return not waiting and await self._world.data.queue.is_empty(self._engine.pipelines)
+        return not waiting and await self._world.data.backend.is_empty(self._engine.pipelines)
 
     async def _happen(self, event: Event) -> None:
         item = Item(event.data if event.states("data") else {}, event.metadata)
         try:
-            if self._engine.exit_code.done():
+            if self._engine.environment.exit_code.done():
                 raise FoopipesError("the task `exit` has stopped the daemon before this")
             if event.topic is not None:
                 await self._publish(event, item)
@@ -102,9 +102,9 @@ class Player:
         message = Message(new_id(), str(event.topic), item, clock.now(), headers=event.headers or None)
         pipelines = targets.subscribers(self._project, event)
         if event.topic == STARTED:
-            await asyncio.gather(*(self._engine.call(pipeline, message) for pipeline in pipelines))
+            await asyncio.gather(*(self._engine.environment.call(pipeline, message) for pipeline in pipelines))
         else:
-            await self._world.data.queue.send(message, pipelines)
+            await self._engine.router.send(message, pipelines)
 
     async def _request(self, event: Event) -> None:
         answer: dict[str, Any] = {}
@@ -114,7 +114,9 @@ class Player:
     async def _invoke(self, name: str, item: Item) -> None:
         pipeline = self._project.pipeline(name)
         assert pipeline
-        outcome = await self._engine.call(pipeline.id, Message(new_id(), "invoke", item, clock.now()), outputs=True)
+        outcome = await self._engine.environment.call(
+            pipeline.id, Message(new_id(), "invoke", item, clock.now()), outputs=True
+        )
         self._world.seen["outputs"] += [output.data for output in outcome.outputs]
 
     async def _drop(self, path: str, content: bytes) -> None:

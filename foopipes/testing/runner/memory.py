@@ -7,7 +7,7 @@ from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
-from foopipes.backends.memory import MemoryQueue
+from foopipes.backends.memory import MemoryBackend
 from foopipes.core.backend import DeadLetters
 from foopipes.core.documents import Address, Documents
 from foopipes.core.item import MISSING
@@ -75,19 +75,17 @@ class MemoryDeadLetters(DeadLetters):
 class MemoryFolder(DataFolder):
     """No trigger runs by itself in a test, so nothing takes a lease."""
 
-    def __init__(self, path: Path, make_queue: Callable[..., MemoryQueue]) -> None:
+    backend: MemoryBackend
+
+    def __init__(self, path: Path, make_backend: Callable[..., MemoryBackend]) -> None:
         self.path = path
         self.held: dict[tuple[str, Address], Any] = {}
         """The documents of every store, in the order of their last writes."""
         self.dead_letters = MemoryDeadLetters()
-        self._queue = make_queue(self.dead_letters, lambda name, wait: nullcontext())
-
-    @property
-    def queue(self) -> MemoryQueue:
-        return self._queue
+        self.backend = make_backend(self.dead_letters, lambda name, wait: nullcontext())
 
     def documents(self, namespace: str) -> MemoryDocuments:
         return MemoryDocuments(self.held, namespace)
 
     async def close(self) -> None:
-        await self._queue.close()
+        await self.backend.close()

@@ -5,7 +5,7 @@ from typing import Any
 
 from foopipes.core.message import DeadLetter
 from foopipes.core.record import RunRecord
-from foopipes.tasks import dedupe
+from foopipes.flow import dedupe
 from foopipes.testing.runner.values import as_text, parsed
 from foopipes.testing.runner.world import World
 

@@ -1,18 +1,19 @@
 """Stand-ins for services. Each is mixed into the real class, whose arguments and load-time checks thus stay."""
 
 import asyncio
-from collections.abc import AsyncGenerator, AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping, Sequence
 from contextlib import AsyncExitStack
 from typing import Any, cast
 from urllib.parse import urlsplit
 
 from foopipes.connectors.http import HttpService
 from foopipes.connectors.http.transport import Transport
+from foopipes.core.broker import Broker
 from foopipes.core.documents import Address
 from foopipes.core.errors import TaskError
 from foopipes.core.http import HttpRequest, HttpResponse
-from foopipes.core.queue import Queue
 from foopipes.core.service import Host, Service
+from foopipes.core.store import Store
 from foopipes.formats import CsvWriter
 from foopipes.testing.runner.memory import done
 from foopipes.testing.runner.values import as_bytes, headers_for, parameters, parsed, parsed_body, url_fits
@@ -58,11 +59,14 @@ class PluginService:
 
 class QueueInMemory(Unopened):
     @property
-    def queue(self) -> Queue:
-        return self._world.data.queue
+    def broker(self) -> Broker:
+        return self._world.data.backend
 
 
 class StoreInMemory(Unopened):
+    async def put_if(self, address: Address, data: Any, accepts: Callable[[Any], bool]) -> None:
+        await Store.put_if(cast(Store, self), address, data, accepts)
+
     def put(self, address: Address, data: Any, *, ttl: float | None = None) -> asyncio.Future[None]:
         return self._world.data.documents(self._name).put(address, data)
 

@@ -12,8 +12,8 @@ from foopipes.config.definitions import Project
 from foopipes.core.errors import FoopipesError
 from foopipes.core.record import RunRecord
 from foopipes.core.secrets import Secrets
-from foopipes.engine.crashes import CrashJournal
-from foopipes.engine.engine import Engine
+from foopipes.runtime.crashes import CrashJournal
+from foopipes.runtime.engine import Engine
 from foopipes.testing.runner.events import Player
 from foopipes.testing.runner.format import Case, CaseFile
 from foopipes.testing.runner.observed import observe
@@ -61,7 +61,7 @@ class Trial:
         world = World(self.project, self.case, self.file.open)
         with closing(CrashJournal(None)) as journal, _logging_to(world):
             engine = Engine(world, journal, grace=0)
-            engine.observers.append(watch := _Watch(timeout))
+            engine.environment.observers.append(watch := _Watch(timeout))
             try:
                 await engine.apply(self.project)
                 await engine.begin(triggers=False)
@@ -69,7 +69,8 @@ class Trial:
             except FoopipesError as error:
                 world.faults.append(Fault(self.case.where(), str(error)))
             if not world.faults:  # else the rest is only what followed from those
-                exit_code = engine.exit_code.result() if engine.exit_code.done() else None
+                asked = engine.environment.exit_code
+                exit_code = asked.result() if asked.done() else None
                 world.faults += judge(self.case.expect, observe(world, watch.records, exit_code))
                 world.faults += [Fault(answer.where(), "this answer was never used") for answer in world.unused]
             await engine.stop()
@@ -114,7 +115,7 @@ class _Watch:
     def finished(self, record: RunRecord) -> None:
         pass
 
-    def handed_back(self, record: RunRecord) -> None:
+    def handed_back(self, record: RunRecord, *, queued: bool) -> None:
         pass
 
 

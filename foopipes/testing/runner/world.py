@@ -9,19 +9,20 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NoReturn, TypeVar
 
-from foopipes.backends.memory import Leases, MemoryQueue
+from foopipes.backends.memory import Leases, MemoryBackend
 from foopipes.config.definitions import Project
 from foopipes.config.nodes import Position
 from foopipes.core import clock
 from foopipes.core.backend import DeadLetters
+from foopipes.core.broker import Outgoing
+from foopipes.core.codec import unpack
 from foopipes.core.documents import Address
 from foopipes.core.errors import TaskError
 from foopipes.core.location import DATA_FOLDER
-from foopipes.core.message import Message
 from foopipes.core.queue import QueueService
 from foopipes.core.service import Host
 from foopipes.testing.runner.format import Canned, Case
-from foopipes.testing.runner.memory import MemoryFolder, done
+from foopipes.testing.runner.memory import MemoryFolder
 from foopipes.testing.runner.patterns import shown
 from foopipes.testing.runner.values import as_bytes
 
@@ -43,7 +44,7 @@ class World(Host):
     data: MemoryFolder
 
     def __init__(self, project: Project, case: Case, opened: Sequence[str]) -> None:
-        data = MemoryFolder(project.folder / DATA_FOLDER, partial(_WatchedQueue, self))
+        data = MemoryFolder(project.folder / DATA_FOLDER, partial(_WatchedBackend, self))
         super().__init__(project.folder, data, project.namespaces.secrets)
         self.project = project
         self.case = case
@@ -101,18 +102,21 @@ def world_of(host: Host) -> World:
     return host
 
 
-class _WatchedQueue(MemoryQueue):
+class _WatchedBackend(MemoryBackend):
     def __init__(self, world: World, dead_letters: DeadLetters, leases: Leases) -> None:
         super().__init__(dead_letters, leases)
         self._world = world
 
-    def publish(
-        self, message: Message, pipelines: Sequence[str], *, service: str, defer: float = 0, keep_unrouted: bool = True
-    ) -> asyncio.Future[None]:
+    async def write(self, batch: Sequence[Outgoing]) -> list[Exception | None]:
+        return list(map(self._watch, batch, await super().write(batch)))
+
+    def _watch(self, outgoing: Outgoing, outcome: Exception | None) -> Exception | None:
+        if outgoing.service is None:
+            return outcome
+        message = unpack(outgoing.packet)
         headers = {name.lower(): str(value) for name, value in (message.headers or {}).items()}
         sent = {"data": message.item.data, "metadata": dict(message.item.metadata), "headers": headers}
-        self._world.note("published", topic=message.topic, **sent, service=service, defer=defer)
-        named = self._world.project.services[service].service
-        if not pipelines and isinstance(named, QueueService) and named.replicated:
-            return done()  # a broker has subscribers that this config does not know of
-        return super().publish(message, pipelines, service=service, defer=defer, keep_unrouted=keep_unrouted)
+        self._world.note("published", topic=message.topic, **sent, service=outgoing.service, defer=outgoing.defer)
+        named = self._world.project.services[outgoing.service].service
+        # A broker has subscribers that this config does not know of.
+        return None if not outgoing.pipelines and isinstance(named, QueueService) and named.replicated else outcome

@@ -73,7 +73,7 @@ def test_reports_are_bounded_and_the_newest_run_keeps_all_of_its_own(file):
 async def test_recording_a_run_takes_a_few_calls_however_many_steps_it_has(serve):
     records, calls = [record(number) for number in range(5000)], []
     async with serve(CONFIG) as api:
-        [observer] = [one for one in api.engine.observers if isinstance(one, recorder.History)]
+        [observer] = [one for one in api.engine.environment.observers if isinstance(one, recorder.History)]
         sys.setprofile(lambda _frame, event, _: calls.append(event) if event.endswith("call") else None)
         for one in records:
             observer.started(one)

@@ -67,6 +67,13 @@ async def test_a_document_that_spoils_a_whole_request_fails_alone(proxy, connect
     assert set(opensearch.search("jobs")) == {"0", "2", "3"}
 
 
+async def test_requests_grow_back_after_one_was_too_large(proxy, connect):
+    proxy.on("/jobs/_bulk", *[Reply(b"", 413)] * 8, proxy.forward)
+    assert await put_all(await connect(proxy.url), [{"n": n} for n in range(1000)]) == [None] * 1000
+    sizes = [len(request.body) for request in proxy.bulks[8:]]
+    assert max(sizes) > 20 * sizes[0]
+
+
 async def test_429_backs_off_for_longer_each_time_and_honours_retry_after(proxy, connect, monkeypatch):
     store, pauses, sleep = await connect(proxy.url), [], asyncio.sleep
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from foopipes.api import ArgumentError, CodeError, Item, Ready, RunContext, Setup, TaskError, parse_json
-from foopipes.tasks.module.helpers import Helpers
+from foopipes.tasks.module.helpers import Helpers, StepPlace
 from foopipes.tasks.module.node import frames
 from foopipes.tasks.module.node.frames import Frame, Kind
 from foopipes.tasks.module.node.worker import Send, Version, Workers
@@ -32,14 +32,15 @@ class NodeFunction:
         for source in sources:
             setup.watch(source)
         self._version = Version(file, hashlib.sha256(b"\0".join(sources.values())).digest(), next(_loads))
-        self._node, self._file, self._name, self._delivering = node, str(file), name, setup.delivering
+        self._node, self._file, self._name = node, str(file), name
+        self._step = StepPlace(setup.address, setup.delivering)
 
     async def call(self, item: Item, run: RunContext, args: Mapping[str, Any]) -> Ready:
         binary = type(item.data) is bytes
         fields = item.last_json if binary and isinstance(item.last_json, dict) else {}
         context = {"args": dict(args), "metadata": {**fields, **run.metadata(item)}, "topic": run.message.topic}
         value = {"file": self._file, "name": self._name, "context": context, **({} if binary else {"data": item.data})}
-        call = _NodeCall(item, run, self._delivering)
+        call = _NodeCall(item, run, self._step)
         worker = await run.host.shared(Workers).current(self._node, self._version)
         try:
             answer = await worker.call(value, item.data if binary else b"", call.start_request)
@@ -56,10 +57,10 @@ class NodeFunction:
 
 
 class _NodeCall:
-    def __init__(self, item: Item, run: RunContext, delivering: bool) -> None:
+    def __init__(self, item: Item, run: RunContext, step: StepPlace) -> None:
         self.item = item
         self.requests: set[asyncio.Task[None]] = set()
-        self._helpers = Helpers(self, run, delivering=delivering)
+        self._helpers = Helpers(self, run, step)
 
     def start_request(self, frame: Frame, send: Send) -> None:
         self.requests.add(request := asyncio.create_task(self._answer(frame, send)))

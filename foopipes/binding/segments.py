@@ -1,0 +1,32 @@
+"""The parts that a path is made of."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from foopipes.core.item import MISSING
+
+NAME = r"[A-Za-z0-9_\-@#:$\x80-\U0010ffff]+"
+QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
+
+Expand = Callable[[Any, Any], Iterable[Any]]
+"""From a value and the root to what one segment selects."""
+
+
+@dataclass(frozen=True)
+class Key:
+    """A segment that selects one value at most."""
+
+    name: str | int
+    any_case: bool = False
+
+    def get(self, value: Any) -> Any:
+        name = self.name
+        if isinstance(name, int):
+            return value[name] if type(value) is list and -len(value) <= name < len(value) else MISSING
+        if isinstance(value, dict):
+            found = value.get(name, MISSING)
+            if found is MISSING and self.any_case:
+                return next((v for k, v in value.items() if k.lower() == name.lower()), MISSING)
+            return found
+        return value if name == "#text" and type(value) is str else MISSING

@@ -1,1 +1,0 @@
-"""Runs pipelines: compiles steps, feeds them messages and settles each one."""

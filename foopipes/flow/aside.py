@@ -1,0 +1,65 @@
+"""`continueOnError`: the dead letter of one item, and the way back to its step."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from msgspec.structs import replace
+
+from foopipes.core import clock
+from foopipes.core.item import MISSING, Digest, Item, origin_digest
+from foopipes.core.message import DeadLetter, Envelope, Resume, StepRef
+from foopipes.flow.failure import StepFailure
+from foopipes.flow.run import Run, Runnable
+from foopipes.formats import dump_json
+
+_SMALL_EVENT_BYTES = 64 * 1024
+
+
+def item_letter(failed: StepFailure, step: StepRef, run: Run, *, malformed: bool) -> DeadLetter:
+    item, record, cause = failed.item, run.record, run.message.envelope
+    resume = Resume(
+        steps=(*(run.calls or ()), step),
+        malformed=malformed,
+        event=_kept_event(run),
+        attributes=dict(run.attributes),
+        fanout_path=item.fanout_path,
+        origin=(origin := origin_digest(item.origin)) and str(origin),
+        place=item.place,
+    )
+    envelope = Envelope(
+        cause.trigger, quiet=cause.quiet, replays=cause.replays, upstream_replays=cause.upstream_replays, resume=resume
+    )
+    kept = Item(item.data, item.metadata, item.system_metadata, item.last_json)
+    message = replace(run.message, item=kept, envelope=envelope)
+    letter_id = run.item_id(item, step.pipeline, step.address, str(cause.replays))
+    return DeadLetter(letter_id, record.pipeline, "item", failed.failure, message, clock.now(), run_id=record.id)
+
+
+def restore(resume: Resume, run: Run) -> Item:
+    """Puts the run back as it was, and gives the item to go on with."""
+    run.attributes.update(resume.attributes)
+    run.empty, run.aborted = resume.empty or bool(resume.steps), resume.aborted
+    if not resume.steps:
+        return run.message.item
+    run.event, origin = resume.event, Digest(resume.origin) if resume.origin else MISSING
+    return replace(run.message.item, fanout_path=resume.fanout_path, origin=origin, place=resume.place)
+
+
+def why_not_resumable(steps: Sequence[StepRef], pipelines: Mapping[str, Runnable]) -> str | None:
+    for step in steps:
+        pipeline = pipelines.get(step.pipeline)
+        if now := pipeline.why_not_resumable(step) if pipeline else "is gone":
+            return f"it was set aside at step {step.address} of {step.pipeline!r}, which was {step.task!r} and {now}"
+    return None
+
+
+def _kept_event(run: Run) -> Any:
+    """A large event is kept only if something could read it, or each bad row would store the whole input again."""
+    shared, pipelines = run.shared, run.surroundings.pipelines
+    if shared.kept_event is MISSING:
+        event = None if run.event is MISSING else run.event
+        used = [pipelines.get(tally.steps[0].pipeline) for tally in run.record.tallies if tally.steps]
+        uses = [pipeline.definition.uses for pipeline in used if pipeline]
+        read = any(one.reads_event or one.files or one.calls or one.calls_bound_pipeline for one in uses)
+        shared.kept_event = event if read or len(dump_json(event)) <= _SMALL_EVENT_BYTES else None
+    return shared.kept_event

@@ -1,0 +1,215 @@
+"""One attempt of one step on one item: takes whatever the task gave, and hands each output on."""
+
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Iterable
+from time import perf_counter
+from types import CoroutineType
+from typing import Any, Protocol, TypeVar
+
+from msgspec.structs import replace
+
+from foopipes.config.definitions import StepOptions
+from foopipes.core.errors import Abort, TaskError
+from foopipes.core.item import MISSING, Item, Malformed
+from foopipes.core.record import SECONDS, StepInfo
+from foopipes.flow.failure import first_of, forget_frames
+from foopipes.flow.pending import Tasks, Writes
+from foopipes.flow.run import Run, Stage, embeddable
+
+T = TypeVar("T")
+
+MOST_PUBLISHES = 256
+# A fan-out that never waits must still let signals and heartbeats through. Short ones never pause, and so keep order.
+PAUSE_EVERY_OUTPUTS = 1024
+_PAUSE_EVERY_SECONDS = 0.1
+
+
+class StepTimeoutError(TaskError):
+    pass
+
+
+class AttemptedStep(Protocol):
+    info: StepInfo
+    counters: int
+    following: Stage
+    fans_out: bool
+
+    def count_output(self, output: Item, run: Run) -> None: ...
+
+    def can_set_aside(self, item: Item, run: Run) -> bool: ...
+
+    async def set_aside(self, error: Exception, item: Item, run: Run, *, malformed: bool = False) -> None: ...
+
+
+class Attempt:
+    """For a step whose options leave its outputs alone."""
+
+    __slots__ = ("_input", "_late", "_options", "_paused", "_run", "_step", "_time_left", "has_output")
+
+    def __init__(self, step: AttemptedStep, item: Item, run: Run, options: StepOptions, late: bool) -> None:
+        self._step = step
+        self._late = late
+        self._input = item
+        self._run = run
+        self._options = options
+        self._time_left = options.timeout
+        self.has_output = False
+        """Once true, trying again would repeat outputs."""
+
+    async def drive(self, result: Any) -> None:
+        if isinstance(result, Exception):
+            raise result
+        if type(result) is CoroutineType:
+            result = await self._own(result)
+        if isinstance(result, asyncio.Future):
+            await self._own(result)
+            result = self._input
+        if type(result) is Item:
+            if (rest := self._hand_on(result)) is not None:
+                await rest
+        elif isinstance(result, AsyncIterator):
+            await self._drive_async_stream(result)
+        elif isinstance(result, Iterable) and not isinstance(result, str | bytes | dict):
+            await self._drive_stream(result)
+        elif result is not None:
+            raise TaskError(f"the task gave a {type(result).__name__}; it must give an Item, a stream of them or None")
+
+    def _hand_on(self, output: Item) -> Awaitable[None] | None:
+        self._step.count_output(output, self._run)
+        return self._step.following(output, self._run)
+
+    async def _own(self, work: Awaitable[T]) -> T:
+        """Awaits what counts as the step's own time."""
+        began = perf_counter()
+        try:
+            if self._time_left is None:
+                return await work
+            loop = asyncio.get_running_loop()
+            deadline = asyncio.timeout_at(end := loop.time() + self._time_left)
+            try:
+                async with deadline:
+                    return await work
+            except TimeoutError:
+                if deadline.expired():
+                    raise StepTimeoutError(f"timed out after {self._options.timeout:g} s", transient=True) from None
+                raise
+            finally:
+                self._time_left = end - loop.time()
+        finally:
+            self._run.counts[self._step.counters + SECONDS] += perf_counter() - began
+
+    async def _drive_stream(self, stream: Iterable[Any]) -> None:
+        counts, seconds = self._run.counts, self._step.counters + SECONDS
+        self._paused = began = perf_counter()
+        try:
+            for number, output in enumerate(stream):
+                now = perf_counter()
+                counts[seconds] += now - began
+                if (rest := self._take(output, number)) is not None:
+                    await rest
+                if self._is_time_to_pause(number, now):
+                    await asyncio.sleep(0)
+                began = perf_counter()
+        finally:
+            if close := getattr(stream, "close", None):
+                close()
+
+    async def _drive_async_stream(self, stream: AsyncIterator[Any]) -> None:
+        self._paused, number = perf_counter(), 0
+        try:
+            while (output := await self._own(anext(stream, MISSING))) is not MISSING:
+                if (rest := self._take(output, number)) is not None:
+                    await rest
+                if self._is_time_to_pause(number, perf_counter()):
+                    await asyncio.sleep(0)
+                number += 1
+        finally:
+            if close := getattr(stream, "aclose", None):
+                await close()
+
+    def _is_time_to_pause(self, number: int, now: float) -> bool:
+        if not number or (number % PAUSE_EVERY_OUTPUTS and now - self._paused < _PAUSE_EVERY_SECONDS):
+            return False
+        self._paused = now
+        return True
+
+    def _take(self, output: Any, number: int) -> Awaitable[None] | None:
+        self.has_output = True
+        if type(output) is Item:
+            return self._hand_on(output.as_output(number, self._input) if self._step.fans_out else output)
+        if type(output) is not Malformed:
+            raise TaskError(f"the task yielded a {type(output).__name__}; it must yield an Item")
+        row = output.item.as_output(number, self._input)
+        if not self._step.can_set_aside(row, self._run):
+            raise output.error
+        return self._step.set_aside(output.error, row, self._run, malformed=True)
+
+
+class RoutingAttempt(Attempt):
+    """For a step with `publish`, `await`, `keepResult`, `into` or `parallel`."""
+
+    __slots__ = ("_branches", "_outputs", "_publishes")
+
+    async def drive(self, result: Any) -> None:
+        options, step = self._options, self._step
+        self._outputs = 0
+        serial = self._run.shared.serial
+        self._publishes = Writes(1 if serial else MOST_PUBLISHES)
+        self._branches = Tasks(options.parallel) if options.parallel > 1 and not serial else None
+        try:
+            try:
+                await super().drive(result)
+            except (Exception, Abort):
+                if later := await self._finish_started():
+                    forget_frames(later)
+                raise
+            if failure := await self._finish_started():
+                raise failure
+        finally:
+            self._publishes.cancel()
+            if self._branches:
+                await self._branches.cancel()
+        if self._late:  # the input has gone on already
+            return
+        if not options.keep_result:
+            last = self._input
+        elif options.into and not self._outputs:
+            last = options.into.put(None, self._input, self._run)
+        else:
+            return
+        if (rest := step.following(last, self._run)) is not None:
+            await rest
+
+    async def written(self, write: asyncio.Future[None], item: Item, run: Run, turn: object) -> None:
+        await self._own(write)
+
+    async def _finish_started(self) -> Exception | None:
+        failure = await self._publishes.finish(self._run)
+        return first_of(failure, await self._branches.finish()) if self._branches else failure
+
+    def _hand_on(self, output: Item) -> Awaitable[None] | None:
+        options, run = self._options, self._run
+        self._outputs += 1
+        self._step.count_output(output, run)
+        awaited, is_full = None, False
+        if options.publish is not None:
+            published = run.publish(options.publish, output, step=f"{self._step.info.address}+", wait=options.await_)
+            if options.await_ and options.keep_result:
+                awaited = published
+            else:
+                is_full = self._publishes.add(published, output, self)
+        if not options.keep_result:
+            return self._publishes.make_room(run) if is_full else None
+        if options.into:
+            copy = replace(output, data=self._input.data, last_json=self._input.last_json)
+            output = options.into.put(embeddable(output.data), copy, run)
+        going_on = self._go_on(output, awaited)
+        return self._branches.add(going_on, output) if self._branches else going_on
+
+    async def _go_on(self, output: Item, awaited: asyncio.Future[None] | None) -> None:
+        if awaited:
+            await self._own(awaited)
+        await self._publishes.make_room(self._run)
+        self.has_output = True
+        if (rest := self._step.following(output, self._run)) is not None:
+            await rest

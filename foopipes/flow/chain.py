@@ -1,0 +1,78 @@
+"""Compiles lists of steps to stages, each of which calls the next."""
+
+from collections.abc import Awaitable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from foopipes.config.definitions import Chain, Step, every_step, in_place
+from foopipes.core.item import Item
+from foopipes.core.record import StepInfo
+from foopipes.core.task import Tap
+from foopipes.flow.collect import Collect
+from foopipes.flow.run import Run, Stage
+from foopipes.flow.step import CompiledStep
+
+
+def end(_item: Item, _run: Run) -> None:
+    """The stage after the last step."""
+
+
+def _to_sink(item: Item, run: Run) -> Awaitable[None] | None:
+    return run.sink(item, run) if run.sink else None
+
+
+@dataclass(frozen=True)
+class CompiledChain:
+    head: Stage
+    collectors: Sequence[CompiledStep]
+
+    async def run(self, item: Item, run: Run, start: Stage | None = None) -> None:
+        try:
+            if (rest := (start or self.head)(item, run)) is not None:
+                await rest
+            for step in self.collectors:
+                assert isinstance(step.task, Collect)
+                if latest := step.task.latest(run):
+                    await step.flush(step.task.remainder(run), latest, run)
+        finally:
+            for step in self.collectors:
+                assert isinstance(step.task, Collect)
+                step.task.discard(run)
+
+
+class ChainCompiler:
+    def __init__(self, pipeline: str, steps: Sequence[Step], config: Mapping[str, Any], taps: list[Tap]) -> None:
+        self.infos = tuple(
+            StepInfo(pipeline, step.address, step.name, str(step.position)) for step in every_step(steps)
+        )
+        self.steps: dict[str, CompiledStep] = {}
+        self.nested: dict[tuple[str, str], CompiledChain] = {}
+        """By the step's address and the argument's name."""
+        self._numbers = {info.address: number for number, info in enumerate(self.infos)}
+        self._config = config
+        self._taps = taps
+
+    def chain(self, steps: Sequence[Step], last: Stage = end, *, isolable: bool = False) -> CompiledChain:
+        head = self._link(steps, last, isolable=isolable)
+        return CompiledChain(
+            head, [self.steps[s.address] for s in in_place(steps) if isinstance(s.task.fixed, Collect)]
+        )
+
+    def side_by_side(self, steps: Sequence[Step]) -> list[Stage]:
+        return [self._link([step], end, isolable=True, side_by_side=True) for step in steps]
+
+    def _link(self, steps: Sequence[Step], following: Stage, *, isolable: bool, side_by_side: bool = False) -> Stage:
+        for step in reversed(steps):
+            branch = step.options.fixed.else_ or Chain()
+            # Only a lone step can be left outstanding: any after it would run inside its task.
+            otherwise = self._link(branch, following, isolable=isolable, side_by_side=side_by_side and len(branch) == 1)
+            # An item that is left out of `collect: all` would make its one list silently incomplete.
+            isolable &= not any(isinstance(s.task.fixed, Collect) and s.task.fixed.takes_all for s in in_place([step]))
+            number = self._numbers[step.address]
+            compiled = CompiledStep(step, self.infos[number], number, following, self._taps, isolable=isolable)
+            compiled.compile(otherwise, self._config, side_by_side=side_by_side)
+            self.steps[step.address] = compiled
+            for name, chain in step.nested_chains.items():
+                self.nested[step.address, name] = self.chain(chain, _to_sink)
+            following = compiled.stage
+        return following

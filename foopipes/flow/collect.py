@@ -1,0 +1,102 @@
+"""The task `collect`. It lives here because only a chain knows when it has no more items."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Annotated, Any, Literal
+
+from annotated_types import Ge
+
+from foopipes.core.errors import ArgumentError, LimitError
+from foopipes.core.item import Item
+from foopipes.core.limits import MAX_GATHERED_ITEMS
+from foopipes.core.task import Outputs, RunContext, Setup, Task
+from foopipes.flow.pending import Claim, hold, release
+from foopipes.flow.run import Run, embeddable
+
+
+@dataclass
+class _Gathering:
+    first: Item | None = None
+    values: list[Any] = field(default_factory=list)
+    origins: list[Any] = field(default_factory=list)
+    claims: list[Claim] = field(default_factory=list)
+    latest: Item | None = None
+    whole: bool = False
+
+
+class Collect(Task, names="collect", default="size"):
+    """Gathers this run's items into lists. The last list may be shorter, and no items give no list.
+
+    A list has the metadata of its first item.
+
+    ```yaml
+    pipelines:
+      - when: [{ queue: orders }]
+        do:
+          - select: "lines[*]"
+          - collect: 100
+        to:
+          - { file: batches.jsonl, append: true }
+    ```
+    """
+
+    size: Annotated[int, Ge(1)] | Literal["all"] = "all"
+    """How many items make a list."""
+
+    fans_out = False
+    one_output = True
+
+    @property
+    def takes_all(self) -> bool:
+        return not isinstance(self.size, int)
+
+    def prepare(self, setup: Setup) -> None:
+        if re.fullmatch(r"to(\.\d+|\.else)+", setup.address):
+            raise ArgumentError("nothing follows a `to` task, so `collect` belongs at the end of `do`")
+        self._address = setup.address
+
+    def run(self, item: Item, run: RunContext) -> Outputs:
+        assert isinstance(run, Run)
+        gathering = run.gathered.get(self._address) or run.gathered.setdefault(self._address, _Gathering())
+        if len(gathering.values) >= MAX_GATHERED_ITEMS:
+            raise LimitError(f"a list may gather {MAX_GATHERED_ITEMS:,} items at most; give `collect` a size")
+        gathering.values.append(embeddable(item.data))
+        gathering.first, gathering.latest = gathering.first or item, item
+        gathering.whole = self.size == "all" and ".else" not in self._address
+        gathering.origins.append(item.origin)
+        gathering.claims += item.claims
+        hold(item)
+        return self.remainder(run) if isinstance(self.size, int) and len(gathering.values) >= self.size else None
+
+    def latest(self, run: Run) -> Item | None:
+        """The last input, while it waits for a list."""
+        gathering: _Gathering | None = run.gathered.get(self._address)
+        return gathering.latest if gathering else None
+
+    def remainder(self, run: Run) -> Iterator[Item] | None:
+        """What has gathered, as one output."""
+        gathering: _Gathering | None = run.gathered.get(self._address)
+        if not gathering or not (first := gathering.first):
+            return None
+        run.gathered[self._address] = _Gathering()
+        path = (run.given if gathering.whole else first).fanout_path  # a count would start again in a replay
+        identity: dict[str, Any] = {
+            "fanout_path": path,
+            "origin": tuple(gathering.origins),
+            "claims": tuple(gathering.claims),
+        }
+        return _released_after(Item(gathering.values, first.metadata, first.system_metadata, **identity))
+
+    def discard(self, run: Run) -> None:
+        for claim in run.gathered.pop(self._address, _Gathering()).claims:
+            claim.release(False)
+
+
+def _released_after(gathered: Item) -> Iterator[Item]:
+    passed = False
+    try:
+        yield gathered
+        passed = True
+    finally:
+        release(gathered, passed)

@@ -1,0 +1,340 @@
+"""A run's unfinished work: its writes and tasks in flight, the state that waits for them, and its `dedupe` keys.
+
+An item that waits anywhere is held here, and a key is saved only when nothing holds its item any more.
+"""
+
+import asyncio
+from collections import deque
+from collections.abc import Awaitable, Callable, Coroutine, Hashable, Iterable
+from functools import partial
+from typing import Any, Protocol
+
+from msgspec import Struct
+
+from foopipes.binding import improves
+from foopipes.core import clock
+from foopipes.core.documents import Address, Change
+from foopipes.core.errors import LimitError
+from foopipes.core.item import Item
+from foopipes.core.limits import MAX_GATHERED_ITEMS, MIB
+from foopipes.core.store import Store
+from foopipes.core.task import Keep
+from foopipes.flow.failure import first_of
+from foopipes.flow.write_order import Turn
+
+DEDUPE_FORMAT = 1
+MOST_WRITES = 1024
+MOST_WRITTEN_BYTES = 32 * MIB
+MOST_TASKS = 32
+
+StateKey = tuple[str, Address]
+
+
+class Claim(Struct, eq=False):
+    """A `dedupe` key, from when its item passes until it is saved or given up. Its maker holds it first."""
+
+    store: Store
+    address: Address
+    ttl: float
+    work: "PendingWork"
+    owner: Hashable
+    open_claims: dict[StateKey, "Claim"]
+    """The daemon's, by which a duplicate finds this one."""
+    holds: int = 1
+    waiting_values: int = 0
+    """How many values, set by its item, are not saved yet."""
+    spoiled: bool = False
+    saved: bool | None = None
+    """None until it has ended."""
+    duplicates: tuple[asyncio.Future[Any], ...] = ()
+
+    @property
+    def change(self) -> tuple[Store, Change]:
+        return self.store, Change(self.address, {"v": DEDUPE_FORMAT, "seen": clock.now()}, self.ttl)
+
+    def end(self, saved: bool) -> None:
+        if self.saved is None:
+            self.saved, key = saved, (self.store.name, self.address)
+            if self.open_claims.get(key) is self:
+                del self.open_claims[key]
+            for waiting in self.duplicates:
+                if not waiting.done():
+                    waiting.set_result(None)
+
+    def release(self, delivered: bool) -> None:
+        self.holds -= 1
+        self.spoiled |= not delivered
+        self.review()
+
+    def review(self) -> None:
+        if not self.holds and self.spoiled:
+            self.end(False)
+        elif not self.holds and not self.waiting_values:
+            self.work.save_soon(self)
+
+
+def hold(item: Item) -> None:
+    for claim in item.claims:
+        claim.holds += 1
+
+
+def release(item: Item, delivered: bool) -> None:
+    for claim in item.claims:
+        claim.release(delivered)
+
+
+class Writer(Protocol):
+    """The step that started a write."""
+
+    async def written(self, write: asyncio.Future[None], item: Item, run: Any, turn: Turn | None) -> None:
+        """Waits for the write, and does what its outcome calls for."""
+
+
+class Writes:
+    """Writes in the order they started. One needs no task of its own: it is only looked at when it is over."""
+
+    __slots__ = ("_bytes", "_entries", "_most")
+
+    def __init__(self, most: int = MOST_WRITES) -> None:
+        self._most = most
+        self._entries: deque[tuple[asyncio.Future[None], Item, Writer, Turn | None]] = deque()
+        self._bytes = 0
+
+    def add(self, write: asyncio.Future[None], item: Item, writer: Writer, turn: Turn | None = None) -> bool:
+        """Says whether `make_room` is due."""
+        if item.claims:
+            hold(item)
+        if type(item.data) is bytes:
+            self._bytes += len(item.data)
+        self._entries.append((write, item, writer, turn))
+        return self._is_due()
+
+    async def make_room(self, run: Any) -> None:
+        while self._entries and self._is_due():
+            await self._settle_oldest(run)
+
+    async def finish(self, run: Any) -> Exception | None:
+        """Waits for all of them, and gives the first failure."""
+        first: Exception | None = None
+        while self._entries:
+            try:
+                await self._settle_oldest(run)
+            except Exception as error:
+                first = first_of(first, error)
+        return first
+
+    def cancel(self) -> None:
+        while self._entries:
+            write, item, _, turn = self._entries.popleft()
+            if not write.cancel() and not write.cancelled():
+                write.exception()  # so that asyncio does not log it as never seen
+            if turn:
+                turn.end()
+            release(item, False)
+
+    def _is_due(self) -> bool:
+        return len(self._entries) >= self._most or self._bytes >= MOST_WRITTEN_BYTES or self._entries[0][0].done()
+
+    async def _settle_oldest(self, run: Any) -> None:
+        write, item, writer, turn = self._entries.popleft()
+        if type(item.data) is bytes:
+            self._bytes -= len(item.data)
+        passed = False
+        try:
+            await writer.written(write, item, run, turn)
+            passed = True
+        finally:
+            if item.claims:
+                release(item, passed)
+
+
+class Tasks:
+    """Items that go on side by side. The first failure is raised by the next call, and the others still finish."""
+
+    def __init__(self, most: int = MOST_TASKS) -> None:
+        self._most = most
+        self._running: set[asyncio.Task[None]] = set()
+        self._failure: BaseException | None = None
+
+    def add(self, work: Coroutine[Any, Any, None], item: Item, turn: Turn | None = None) -> Awaitable[None] | None:
+        hold(item)
+        self._running.add(task := asyncio.create_task(work))
+        task.add_done_callback(partial(self._ended, item, turn))
+        return self._make_room() if self._failure or len(self._running) >= self._most else None
+
+    async def finish(self) -> Exception | None:
+        """Waits for all of them, and gives the first failure."""
+        while self._running:
+            await asyncio.wait(self._running)
+        failure, self._failure = self._failure, None
+        if failure is None or isinstance(failure, Exception):
+            return failure
+        raise failure
+
+    async def cancel(self) -> None:
+        for task in self._running:
+            task.cancel()
+        if self._running:
+            await asyncio.wait(self._running)
+
+    async def _make_room(self) -> None:
+        while self._failure is None and len(self._running) >= self._most:
+            await asyncio.wait(self._running, return_when=asyncio.FIRST_COMPLETED)
+        failure, self._failure = self._failure, None
+        if failure is not None:
+            raise failure
+
+    def _ended(self, item: Item, turn: Turn | None, task: asyncio.Task[None]) -> None:
+        self._running.discard(task)
+        failure = asyncio.CancelledError() if task.cancelled() else task.exception()
+        self._failure = first_of(self._failure, failure)
+        if turn:
+            turn.end()
+        release(item, failure is None)
+
+
+class StagedValue(Struct):
+    """What `set` has put on a store, until the commit."""
+
+    store: Store
+    value: Any
+    keep: Keep | None
+    guarded: bool
+    claims: list[Claim] = []
+
+    def accepts(self, current: Any) -> bool:
+        return improves(self.value, current, self.keep)
+
+
+class PendingWork:
+    """A called pipeline has one of its own, whose state joins its caller's only if it succeeds."""
+
+    __slots__ = ("_background", "_caller", "_delivered", "_waiting", "is_open", "staged", "tasks", "writes")
+
+    def __init__(self, caller: "PendingWork | None" = None) -> None:
+        self.writes: Writes | None = None
+        self.tasks: Tasks | None = None
+        self.staged: dict[StateKey, StagedValue] = {}
+        self.is_open: bool = caller.is_open if caller else True
+        """Whether `set` still waits for the commit."""
+        self._caller = caller
+        self._waiting = 0
+        self._delivered: list[Claim] | None = None
+        self._background: set[asyncio.Future[None]] | None = None
+
+    @property
+    def root(self) -> "PendingWork":
+        return self._caller.root if self._caller else self
+
+    async def finish_to(self, run: Any) -> Exception | None:
+        """Waits for the `to` tasks, even after a failure, and gives the first."""
+        first = await self.writes.finish(run) if self.writes else None
+        return first_of(first, await self.tasks.finish()) if self.tasks else first
+
+    async def cancel_to(self) -> None:
+        if self.writes:
+            self.writes.cancel()
+        if self.tasks:
+            await self.tasks.cancel()
+
+    def find(self, key: StateKey) -> StagedValue | None:
+        return self.staged.get(key) or (self._caller.find(key) if self._caller else None)
+
+    def stage(self, key: StateKey, value: StagedValue, item: Item) -> None:
+        """The item's `dedupe` keys now wait for the commit, or a replay would drop the item and never set this."""
+        earlier = self.staged.get(key)
+        if len(self.staged) + self._waiting >= MAX_GATHERED_ITEMS:
+            limit = f"{MAX_GATHERED_ITEMS:,} store keys at most, counting the `dedupe` keys that wait for them"
+            raise LimitError(f"a run may set {limit}; use `store` instead")
+        if earlier and value.guarded and not value.keep:  # this value may have been worked out from that one
+            value.claims = earlier.claims
+        for claim in item.claims:
+            claim.waiting_values += 1
+        value.claims += item.claims
+        self._waiting += len(item.claims)
+        self.staged[key] = value
+        if earlier and value.claims is not earlier.claims:
+            self._let_go(earlier.claims)
+
+    def forget(self, key: StateKey) -> None:
+        """Something newer has been saved under the key."""
+        if earlier := self.staged.pop(key, None):
+            self._let_go(earlier.claims)
+        if self._caller:
+            self._caller.forget(key)
+
+    def join_caller(self) -> None:
+        assert self._caller
+        for key, value in self.staged.items():
+            if earlier := self._caller.staged.get(key):
+                earlier.claims += value.claims
+                value.claims = earlier.claims
+            self._caller.staged[key] = value
+        self._caller._waiting += self._waiting
+        self.staged, self._waiting = {}, 0
+
+    def close(self, spared: Iterable[Claim] = ()) -> None:
+        """Drops the state that is not saved, and the keys that wait for it. From now on, `set` writes at once."""
+        self.is_open = False
+        while self.staged:
+            claims = self.staged.popitem()[1].claims
+            for claim in claims:
+                claim.spoiled |= claim not in spared
+            self._let_go(claims)
+
+    def _let_go(self, claims: list[Claim]) -> None:
+        self._waiting -= len(claims)
+        for claim in claims:
+            claim.waiting_values -= 1
+            claim.review()
+
+    @property
+    def has_changes(self) -> bool:
+        return bool(self.staged or self._delivered or self._background)
+
+    async def commit(self, save: Callable[[dict[StateKey, StagedValue], list[Claim]], Awaitable[None]]) -> None:
+        """Gives `save` the state, and the keys that are not saved yet."""
+        delivered, self._delivered = self._delivered or [], None
+        waiting = (claim for value in self.staged.values() for claim in value.claims if not claim.spoiled)
+        claims, saved = list(dict.fromkeys((*delivered, *waiting))), False
+        try:
+            await self.finish_background()
+            if self.staged or claims:
+                await save(self.staged, claims)
+            saved = True
+        finally:
+            for claim in claims:
+                claim.end(saved)
+
+    def save_soon(self, claim: Claim) -> None:
+        """If the run ends in this turn of the loop, the key goes with its commit."""
+        if self._delivered is None:
+            self._delivered = []
+            asyncio.get_running_loop().call_soon(self._save_delivered)
+        self._delivered.append(claim)
+
+    def _save_delivered(self) -> None:
+        claims, self._delivered = self._delivered or (), None
+        for claim in claims:
+            store, change = claim.change
+            try:
+                write = store.put(change.address, change.data, ttl=change.ttl)
+            except Exception as error:
+                write = asyncio.get_running_loop().create_future()
+                write.set_exception(error)
+            claim.end(True)  # a read that starts now sees the write
+            self.before_settling(write)
+
+    def before_settling(self, write: asyncio.Future[None]) -> None:
+        """For a write that no step waits for."""
+        writes = self._background = self._background or set()
+        writes.add(write)
+        write.add_done_callback(lambda _: None if write.cancelled() or write.exception() else writes.discard(write))
+
+    async def finish_background(self) -> None:
+        """Raises the first failure."""
+        self._save_delivered()
+        writes, self._background = self._background, None
+        for result in await asyncio.gather(*writes, return_exceptions=True) if writes else ():
+            if isinstance(result, BaseException):
+                raise result if isinstance(result, Exception) else ConnectionAbortedError("a write was withdrawn")

@@ -1,0 +1,270 @@
+"""A pipeline's sections, and the order in which a run goes through them."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+from msgspec.structs import replace
+
+from foopipes.config.definitions import SECTIONS, PipelineDefinition
+from foopipes.core.errors import Abort, TaskError
+from foopipes.core.item import Item
+from foopipes.core.message import Resume, StepRef
+from foopipes.core.record import COUNTERS, RunRecord, Tally
+from foopipes.core.task import Tap
+from foopipes.flow.aside import item_letter, why_not_resumable
+from foopipes.flow.call import called_outputs
+from foopipes.flow.chain import ChainCompiler, CompiledChain
+from foopipes.flow.failure import InterruptedRunError, RunFailure, StepFailure, forget_frames, summary
+from foopipes.flow.guards import Guard
+from foopipes.flow.places import Places
+from foopipes.flow.run import Run, Stage
+from foopipes.flow.waits import Firmness
+
+log = logging.getLogger(__name__)
+
+
+class CompiledPipeline:
+    def __init__(
+        self, definition: PipelineDefinition, config: Mapping[str, Any], taps: list[Tap], guard: Guard
+    ) -> None:
+        self.guard = guard
+        self.places: Places | None = None
+        self.definition = definition
+        self.id = definition.id
+        self.continue_on_error = definition.options.continue_on_error
+        self._timeout = definition.options.timeout
+        sections = definition.sections
+        compiler = ChainCompiler(self.id, [step for name in SECTIONS for step in sections[name]], config, taps)
+        self._to = compiler.side_by_side(sections["to"])
+        self._chain = compiler.chain((*sections["from"], *sections["do"]), self._leave, isolable=True)
+        self._then, self._error, self._finally = (
+            compiler.chain(sections[name]) if sections[name] else None for name in ("then", "error", "finally")
+        )
+        self.infos, self._steps, self._nested = compiler.infos, compiler.steps, compiler.nested
+        # A replayed item enters the callee midway, so the caller's input is not there to be passed on.
+        self.call_sites = {
+            address: step.ref
+            for address, step in self._steps.items()
+            if step.isolable and step.fixed_options.into is None and step.fixed_options.keep_result is True
+        }
+
+    async def run_nested(self, address: str, argument: str, item: Item, run: Run) -> None:
+        await self._nested[address, argument].run(item, run)
+
+    def why_not_resumable(self, step: StepRef) -> str | None:
+        found = self._steps.get(step.address)
+        return "is gone" if found is None else None if found.ref == step else f"is now {found.info.task!r}"
+
+    def tally(self, record: RunRecord) -> list[float]:
+        """This pipeline's counters in a run's record, the same for every call that the run makes of it."""
+        for tally in record.tallies:
+            if tally.steps is self.infos:
+                return tally.counts
+        record.tallies.append(tally := Tally(self.infos, [0] * (COUNTERS * len(self.infos))))
+        return tally.counts
+
+    async def execute(
+        self, item: Item, run: Run, resume: Resume | None = None, unusable: Exception | None = None
+    ) -> None:
+        """Raises `RunFailure` or `Abort`. `unusable` is why the message cannot even start."""
+        failed: StepFailure | None = None
+        abort: Abort | None = None
+        stopped_in = resume.section if resume else None
+        whole_run = not (resume and (resume.steps or resume.section == "end"))
+        run.task = asyncio.current_task()
+        timer = None
+        try:
+            try:
+                if unusable:
+                    raise StepFailure(unusable, item, run)
+                if self.places or self.guard.up_front:
+                    await self._enter(run)
+                timer = self._timeout and self._start_timer(run)
+                if stopped_in is None:
+                    try:
+                        await self._deliver(item, run, resume.steps if resume else ())
+                    except Abort as raised:
+                        abort, run.aborted = raised, True
+                    if abort or not run.scope:
+                        run.pending.close(run.given.claims)
+                    stopped_in = "then"
+                if self._then and whole_run and stopped_in == "then":
+                    await self._then.run(item, run)
+            except Abort as raised:
+                abort = raised
+            except (StepFailure, asyncio.CancelledError) as raised:
+                failed = _as_failure(raised, item, run)
+                run.pending.close(run.given.claims)
+            if self._timeout and (failed or self._finally):  # cleaning up gets its own time
+                if timer:
+                    timer.cancel()
+                timer = self._start_timer(run)
+            if failed:
+                try:
+                    await self._handle(failed, run)
+                except Abort as raised:
+                    forget_frames(failed)
+                    failed, abort = None, raised
+            if self._finally and whole_run:
+                last = replace(item, system_metadata=failed.item_with_error.system_metadata) if failed else item
+                if late := await self._clean_up(self._finally, last, run, failed):
+                    failed, stopped_in = late, "finally"
+        finally:
+            run.task = None
+            if self.places:
+                run.leave_place()
+            if timer:
+                timer.cancel()
+        if failed:
+            if stopped_in and whole_run:
+                resume = Resume(stopped_in, attributes=run.attributes, empty=run.empty, aborted=run.aborted)
+            raise RunFailure(failed, resume)
+        if abort:
+            raise abort
+
+    async def _enter(self, run: Run) -> None:
+        if (
+            run.guard is self.guard
+            and self.guard.up_front
+            and (waiting := run.state.lock(run.guard.up_front, Firmness.READ))
+        ):
+            await waiting
+        await run.take_place()
+
+    def _start_timer(self, run: Run) -> asyncio.TimerHandle:
+        assert self._timeout
+        reason = f"the run timed out after {self._timeout:g} s"
+        return asyncio.get_running_loop().call_later(self._timeout, run.interrupt, reason)
+
+    async def _deliver(self, item: Item, run: Run, resumed: Sequence[StepRef]) -> None:
+        """`from`, `do` and `to`, and then the commit."""
+        pending = run.pending
+        try:
+            try:
+                if resumed or self._chain.collectors:
+                    await self._chain.run(item, run, self._start_at(resumed, run) if resumed else None)
+                elif (rest := self._chain.head(item, run)) is not None:
+                    await rest
+            except (StepFailure, Abort) as first:
+                if failed := await pending.finish_to(run):
+                    if isinstance(first, Abort) or not isinstance(failed, StepFailure):
+                        raise failed from None  # an abort must not hide that an earlier item was not delivered
+                    _report(failed, run)
+                raise
+            if failed := await pending.finish_to(run):
+                raise failed
+        except BaseException:
+            await pending.cancel_to()
+            raise
+        if not run.scope and pending.has_changes:
+            remaining = None
+            if (self._then or self._finally) and not resumed:
+                remaining = Resume("then", attributes=run.attributes, empty=run.empty)
+            try:
+                await pending.commit(partial(run.surroundings.commit, run, remaining))
+            except Exception as error:
+                raise StepFailure(error, item, run) from error
+
+    def _start_at(self, steps: Sequence[StepRef], run: Run) -> Stage:
+        if reason := why_not_resumable(steps, run.surroundings.pipelines):
+            raise StepFailure(TaskError(reason), run.message.item, run)
+        step = self._steps[steps[0].address]
+        if len(steps) == 1:
+            resume = run.message.envelope.resume
+            return step.following if resume and resume.malformed else step.stage
+        callee, rest = run.surroundings.pipelines[steps[1].pipeline], Resume(steps=tuple(steps[1:]))
+        return lambda item, run: step.finish(
+            called_outputs(callee, item, run, step.info.address, rest), item, run, step.fixed_options
+        )
+
+    def _leave(self, item: Item, run: Run) -> Awaitable[None] | None:
+        """The stage after `do`."""
+        run.empty = False
+        stages = [*self._to, run.sink] if run.sink else self._to
+        for number, stage in enumerate(stages):
+            if (waiting := stage(item, run)) is not None:
+                return _in_turn(waiting, stages[number + 1 :], item, run)
+        return None
+
+    async def _handle(self, failed: StepFailure, run: Run) -> None:
+        try:
+            if self._error:
+                await self._error.run(failed.item_with_error, run.branch(failed.item, None))
+        except (StepFailure, asyncio.CancelledError) as raised:
+            _report(_as_failure(raised, failed.item, run), run)
+
+    async def _clean_up(
+        self, chain: CompiledChain, item: Item, run: Run, failed: StepFailure | None
+    ) -> StepFailure | None:
+        """Runs `finally`, and gives its failure if that is the run's first."""
+        late = None
+        try:
+            try:
+                await chain.run(item, run)
+            except (StepFailure, asyncio.CancelledError) as raised:
+                late = _as_failure(raised, item, run)
+                if failed:
+                    _report(late, run)
+                    return None
+                await self._handle(late, run)
+        except Abort:  # it can only end the chain: the run's outcome is known by now
+            pass
+        return late
+
+    async def set_aside(self, failed: StepFailure, step: StepRef, run: Run, *, malformed: bool) -> None:
+        for claim in failed.item.claims:
+            claim.spoiled = True
+        try:
+            await run.surroundings.keep(run, item_letter(failed, step, run, malformed=malformed))
+        except Exception as error:
+            raise StepFailure(error, failed.item, run) from error
+        run.record.failed_items += 1
+        _report(failed, run, "an item was set aside")
+        try:
+            if self._error:
+                await self._error.run(failed.item_with_error, run.branch(failed.item, None))
+        except StepFailure as raised:
+            _report(raised, run)
+
+
+async def _in_turn(waiting: Awaitable[None], stages: Sequence[Stage], item: Item, run: Run) -> None:
+    try:
+        await waiting
+    except StepFailure:
+        for stage in stages:  # every `to` task gets the item, whatever became of the others
+            try:
+                if stage is not run.sink and (rest := stage(item, run)) is not None:
+                    await rest
+            except StepFailure as failed:
+                _report(failed, run)
+        raise
+    for number, stage in enumerate(stages):
+        if (rest := stage(item, run)) is not None:
+            return await _in_turn(rest, stages[number + 1 :], item, run)
+    return None
+
+
+def _as_failure(raised: StepFailure | asyncio.CancelledError, item: Item, run: Run) -> StepFailure:
+    """Any cancellation but this run's own interruption goes on: the message is being handed back."""
+    if isinstance(raised, StepFailure):
+        return raised
+    assert run.task
+    reason, run.interruption = run.interruption, None
+    if reason is None and not run.task.cancelling():
+        reason = "the work that this step waited for was cancelled"
+    elif reason is None or run.task.uncancel():
+        raise raised
+    step, item = run.shared.interrupted_at or (None, item)
+    run.shared.interrupted_at = None
+    forget_frames(raised)
+    return StepFailure(InterruptedRunError(reason), item, run, step)
+
+
+def _report(failed: StepFailure, run: Run, what: str = "also failed") -> None:
+    failure = failed.failure
+    run.record.report("failure", failure.type, failure.message, failure.position)
+    log.error("%s: %s", what, summary(failure))
+    forget_frames(failed)

@@ -1,0 +1,289 @@
+"""One run, as its steps see it."""
+
+import asyncio
+import copy
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from functools import partial
+from typing import Any, Protocol
+
+from msgspec import Struct
+
+from foopipes.binding.selector import compile_destination
+from foopipes.binding.template import compile_value
+from foopipes.config.definitions import PipelineDefinition, Project
+from foopipes.core import clock
+from foopipes.core.arguments import Written
+from foopipes.core.bound import Bound, StoreRead
+from foopipes.core.documents import Address
+from foopipes.core.errors import TaskError
+from foopipes.core.ids import new_id
+from foopipes.core.item import EMPTY, MISSING, Item
+from foopipes.core.message import PLAIN, DeadLetter, Envelope, Message, Resume, StepRef
+from foopipes.core.queue import QueueService
+from foopipes.core.record import RunRecord, StepInfo
+from foopipes.core.service import Host
+from foopipes.core.store import Store
+from foopipes.core.suggest import did_you_mean
+from foopipes.core.task import Keep, Outputs, RunContext
+from foopipes.flow.failure import StepFailure
+from foopipes.flow.guards import Guard
+from foopipes.flow.locks import KeyLocks
+from foopipes.flow.pending import Claim, PendingWork, StagedValue, StateKey
+from foopipes.flow.places import Places
+from foopipes.flow.state import StateAccess
+from foopipes.flow.waits import Node, WaitGraph
+from foopipes.flow.write_order import WriteOrder
+
+Stage = Callable[[Item, "Run"], Awaitable[None] | None]
+"""Takes an item through a step and all that follow it. None means that it is through already."""
+
+_RETRY_INTERRUPTION_SECONDS = 0.05
+
+
+class Runnable(Protocol):
+    """A compiled pipeline, as steps see it."""
+
+    id: str
+    definition: PipelineDefinition
+    guard: Guard
+    places: Places | None
+    continue_on_error: bool
+    call_sites: dict[str, StepRef]
+    """By address: the `pipeline` steps through which a replayed item can find its way back."""
+
+    async def run_nested(self, address: str, argument: str, item: Item, run: "Run") -> None: ...
+
+    def why_not_resumable(self, step: StepRef) -> str | None: ...
+
+    def tally(self, record: RunRecord) -> list[float]: ...
+
+    async def execute(self, item: Item, run: "Run", resume: Resume | None = None) -> None: ...
+
+    async def set_aside(self, failed: StepFailure, step: StepRef, run: "Run", *, malformed: bool) -> None: ...
+
+
+class Surroundings(Protocol):
+    """What lies outside a run. The runtime provides it."""
+
+    host: Host
+    project: Project
+    waits: WaitGraph
+    locks: KeyLocks
+    claims: dict[StateKey, Claim]
+
+    @property
+    def pipelines(self) -> Mapping[str, Runnable]: ...
+
+    def publish(
+        self, run: "Run", message: Message, service: QueueService | None, defer: float, wait: bool
+    ) -> asyncio.Future[None]: ...
+
+    async def commit(
+        self, run: "Run", rest: Resume | None, values: Mapping[StateKey, StagedValue], claims: Sequence[Claim]
+    ) -> None:
+        """Saves them and, where it can, settles the message with them. `rest` is what the run has yet to do."""
+
+    async def keep(self, run: "Run", letter: DeadLetter) -> None: ...
+
+    def blocked_on(self, run: "Run", future: asyncio.Future[Any]) -> asyncio.Future[Any]:
+        """Every wait for another run goes through this."""
+
+
+class SharedRunState(Struct, eq=False):
+    """What a run shares with the pipelines that it calls."""
+
+    job: Any = None
+    """The runtime's own."""
+    order: WriteOrder | None = None
+    number: int = 0
+    """Its place in `order`."""
+    serial: bool = False
+    """It does one thing at a time, so that a crash can be blamed on the right message."""
+    awaited_by: "Run | None" = None
+    committing: bool = False
+    exit_code: int | None = None
+    handed_back: bool = False
+    interrupted_at: tuple[StepInfo, Item] | None = None
+    kept_event: Any = MISSING
+
+
+class Run(RunContext):
+    """A called pipeline, and a chain inside `foreach`, each work on a `branch` of it."""
+
+    __slots__ = (
+        "aborted",
+        "attributes",
+        "cache",
+        "calls",
+        "counts",
+        "empty",
+        "event",
+        "fetched",
+        "gathered",
+        "given",
+        "guard",
+        "host",
+        "interruption",
+        "message",
+        "node",
+        "pending",
+        "pipeline",
+        "record",
+        "scope",
+        "shared",
+        "sink",
+        "surroundings",
+        "task",
+    )
+
+    def __init__(
+        self,
+        surroundings: Surroundings,
+        pipeline: Runnable,
+        message: Message,
+        record: RunRecord,
+        shared: SharedRunState,
+    ) -> None:
+        self.surroundings = surroundings
+        self.host = surroundings.host
+        self.message = message
+        self.record = record
+        self.shared = shared
+        self.event = message.item.json
+        self.attributes = {}
+        self.cache = {}
+        self.scope = ()
+        self.fetched = {}
+        self.pending = PendingWork()
+        self.pipeline = pipeline
+        self.guard = pipeline.guard
+        self.node: Node = shared
+        self.counts = pipeline.tally(record)
+        self.calls: tuple[StepRef, ...] | None = ()
+        """The `pipeline` steps that led here, or None where a replayed item could not find its way back."""
+        self.given = message.item
+        """What the pipeline or chain was given. An item with a longer `fanout_path` came out of a fan-out in it."""
+        self.sink: Stage | None = None
+        """Also gets what leaves `do`, or the end of a chain inside `foreach`."""
+        self.gathered: dict[str, Any] = {}
+        self.empty = True
+        self.aborted = False
+        self.task: asyncio.Task[Any] | None = None
+        self.interruption: str | None = None
+
+    def branch(self, item: Item, sink: Stage | None) -> "Run":
+        branch = copy.copy(self)
+        branch.given, branch.sink, branch.gathered = item, sink, {}
+        return branch
+
+    def interrupt(self, reason: str) -> bool:
+        """Fails the run where it waits now; `error` and `finally` still run. False if it is past its sections."""
+        if self.shared.committing:  # its outcome must be known
+            asyncio.get_running_loop().call_later(_RETRY_INTERRUPTION_SECONDS, self.interrupt, reason)
+        elif self.task is not None and self.interruption is None:
+            self.interruption = reason
+            self.task.cancel()
+        return self.task is not None
+
+    async def take_place(self) -> None:
+        if (places := self.pipeline.places) and (waiting := places.enter(self.node)):
+            await self.surroundings.blocked_on(self, waiting)
+
+    def leave_place(self) -> None:
+        if places := self.pipeline.places:
+            places.leave(self.node)
+
+    def publish(
+        self,
+        topic: str,
+        item: Item,
+        *,
+        step: str | None = None,
+        service: QueueService | None = None,
+        defer: float = 0,
+        headers: Mapping[str, Any] | None = None,
+        wait: bool = False,
+    ) -> asyncio.Future[None]:
+        cause = envelope = self.message.envelope
+        if wait or cause is not PLAIN:
+            waiting = (*cause.waiting, self.record.pipeline) if wait else ()
+            replays = cause.replays + cause.upstream_replays
+            envelope = Envelope(waiting=waiting, quiet=cause.quiet, upstream_replays=replays)
+            envelope = PLAIN if envelope == PLAIN else envelope
+        message_id = new_id() if step is None else self.item_id(item, self.pipeline.id, step, topic)
+        carried = Item(item.data, item.metadata, EMPTY, item.last_json)
+        message = Message(message_id, topic, carried, clock.now(), envelope, headers)
+        return self.surroundings.publish(self, message, service, defer, wait)
+
+    def store(self, name: str) -> Store:
+        project = self.surroundings.project
+        service = project.services[name].service if name in project.services else None
+        if not isinstance(service, Store):
+            raise TaskError(f"there is no store {name!r}{did_you_mean(name, project.namespaces.stores)}")
+        return service
+
+    @property
+    def state(self) -> StateAccess:
+        runs = [self]
+        while parent := runs[-1].shared.awaited_by:
+            runs.append(parent)
+        lineage, pending = tuple(run.shared for run in runs), tuple(run.pending for run in runs)
+        blocked_on = partial(self.surroundings.blocked_on, self)
+        return StateAccess(self.guard, self.surroundings.locks, lineage, pending, self.node, blocked_on)
+
+    def guards(self, store: Store, address: Address) -> bool:
+        return self.guard.covers(store, address)
+
+    async def load(self, store: Store, address: Address) -> Any:
+        return await (self.state.load(store, address) if self.guard.families else store.get(address))
+
+    def when_unlocked(self, store: Store, address: Address, write: Callable[[], asyncio.Future[None]]) -> Outputs:
+        return self.state.when_unlocked(store, address, write) if self.guard.families else write()
+
+    def set_state(
+        self, item: Item, store: str, key: str, value: Any, *, at_once: bool, keep: Keep | None = None
+    ) -> Awaitable[None] | None:
+        return self.state.set(item, self.store(store), Address(key), value, keep, at_once=at_once)
+
+    async def fetch(self, reads: Iterable[StoreRead], item: Item) -> None:
+        """Evaluate the binding before the next `await`: parallel items share `fetched`."""
+        fetched: dict[tuple[str, str], Any] = {}
+        for read in reads:
+            self.fetched = fetched
+            key = read.key(item, self)
+            value = await self.state.get(self.store(read.store), Address(key))
+            fetched[read.store, key] = None if value is MISSING else embeddable(value)
+        self.fetched = fetched
+
+    async def bind(self, text: str, item: Item) -> Any:
+        return await self._evaluated(compile_value(Written(text), self.surroundings.project.namespaces), item)
+
+    async def assign(self, key: str, value: Any, item: Item, *, at_once: bool) -> Item:
+        literal = Written(key, ((0, len(key)),))
+        target = await self._evaluated(compile_destination(literal, self.surroundings.project.namespaces), item)
+        if not target.is_store:
+            changed: Item = target.put(value, item, self)
+            return changed
+        if waiting := self.set_state(item, target.namespace, target.keys[0], value, at_once=at_once):
+            await waiting
+        return item
+
+    async def _evaluated(self, compiled: Any, item: Item) -> Any:
+        if not isinstance(compiled, Bound):
+            return compiled
+        await self.fetch(compiled.reads, item)
+        return compiled.evaluate(item, self)
+
+    def before_settling(self, write: asyncio.Future[None]) -> None:
+        self.pending.root.before_settling(write)
+
+    def request_exit(self, code: int) -> None:
+        self.shared.exit_code = code
+
+
+def embeddable(data: Any) -> Any:
+    """Data as a part of a JSON value, where bytes can stand only as text."""
+    try:
+        return data.decode("utf-8-sig") if type(data) is bytes else data
+    except UnicodeDecodeError:
+        raise TaskError("binary data that is not UTF-8 text cannot be put inside a JSON value") from None

@@ -1,0 +1,112 @@
+"""How a run reads and sets store keys: under its locks, and through the values that wait for its commit."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from msgspec import Struct
+
+from foopipes.binding import improves
+from foopipes.core.documents import Address
+from foopipes.core.errors import TaskError
+from foopipes.core.item import Item
+from foopipes.core.keys import KeyFamily
+from foopipes.core.store import Store
+from foopipes.core.task import Keep, Outputs
+from foopipes.flow.guards import Guard
+from foopipes.flow.locks import KeyLocks
+from foopipes.flow.pending import PendingWork, StagedValue
+from foopipes.flow.waits import Firmness, Node
+
+
+class StateAccess(Struct):
+    guard: Guard
+    locks: KeyLocks
+    lineage: tuple[Node, ...]
+    pending: tuple[PendingWork, ...]
+    """The run's own, then those of the runs whose locks it shares."""
+    node: Node
+    blocked_on: Callable[[asyncio.Future[Any]], asyncio.Future[Any]]
+
+    def lock(self, families: tuple[KeyFamily, ...], firmness: Firmness) -> Awaitable[None] | None:
+        """Until the run ends. None if it has the lock now."""
+        waiting = self.locks.acquire(self.lineage, families, self.node, firmness)
+        return waiting and self._locked(waiting, families[0], firmness)
+
+    async def load(self, store: Store, address: Address) -> Any:
+        if waiting := self._lock_key(store, address, Firmness.READ):
+            await waiting
+        return await store.get(address)
+
+    def when_unlocked(self, store: Store, address: Address, write: Callable[[], asyncio.Future[None]]) -> Outputs:
+        async def later(waiting: Awaitable[None]) -> asyncio.Future[None]:
+            await waiting
+            return write()
+
+        is_free = self.locks.is_free(self.lineage, KeyFamily.of(store.name, address))
+        waiting = None if is_free else self._lock_key(store, address, Firmness.WRITE)
+        return later(waiting) if waiting else write()
+
+    async def get(self, store: Store, address: Address) -> Any:
+        """A value set with `keep` does not show, or the newest item of a feed would hide the rest."""
+        if waiting := self._lock_key(store, address, Firmness.READ):
+            await waiting
+        if staged := self._visible(store, address):
+            return staged.value
+        stored = await store.get(address)
+        staged = self._visible(store, address)  # a parallel item may have set it meanwhile
+        return staged.value if staged else stored
+
+    def set(
+        self, item: Item, store: Store, address: Address, value: Any, keep: Keep | None, *, at_once: bool
+    ) -> Awaitable[None] | None:
+        new = StagedValue(store, value, keep, self.guard.covers(store, address))
+        waiting, at_once = self._lock_key(store, address, Firmness.WRITE), at_once or not self.pending[0].is_open
+        if waiting or keep or at_once:
+            return self._set_slowly(waiting, item, address, new, at_once)
+        self.pending[0].stage((store.name, address), new, item)
+        return None
+
+    def forget(self, store: Store, address: Address, *, own: bool) -> None:
+        """A newer value is being saved, which a later commit must not undo."""
+        for pending in self._sharing(store, address)[not own :]:
+            pending.forget((store.name, address))
+
+    async def _set_slowly(
+        self, waiting: Awaitable[None] | None, item: Item, address: Address, new: StagedValue, at_once: bool
+    ) -> None:
+        if waiting:
+            await waiting
+        store, key, pending = new.store, (new.store.name, address), self.pending[0]
+        if new.keep and (replaced := self._visible(store, address)):  # what is stored no longer counts
+            if not improves(new.value, replaced.value, new.keep):
+                return
+            new.keep = None
+        if at_once and new.keep:
+            await store.put_if(address, new.value, new.accepts)
+        elif at_once:
+            self.forget(store, address, own=True)
+            await store.put(address, new.value)
+        else:
+            stored = await store.get(address) if new.keep and not pending.find(key) else None
+            if new.accepts(staged.value if (staged := pending.find(key)) else stored):
+                pending.stage(key, new, item)
+
+    async def _locked(self, waiting: asyncio.Future[Any], key: KeyFamily, firmness: Firmness) -> None:
+        # A write that gives way was not worked out from the value that it replaces, so it may go ahead.
+        if await self.blocked_on(waiting) is not None and firmness is Firmness.READ:
+            raise TaskError(f"the key {key.prefix!r} is locked by a run that is waiting for this one")
+
+    def _lock_key(self, store: Store, address: Address, firmness: Firmness) -> Awaitable[None] | None:
+        if self.guard.up_front or not self.guard.covers(store, address):
+            return None
+        return self.lock((KeyFamily.of(store.name, address),), firmness)
+
+    def _sharing(self, store: Store, address: Address) -> tuple[PendingWork, ...]:
+        return self.pending if len(self.pending) > 1 and self.guard.covers(store, address) else self.pending[:1]
+
+    def _visible(self, store: Store, address: Address) -> StagedValue | None:
+        for pending in self._sharing(store, address):
+            if staged := pending.find((store.name, address)):
+                return None if staged.keep else staged
+        return None

@@ -1,0 +1,197 @@
+"""Keeps one pipeline's writes to a target in order: the later message wins, and a retry never undoes a newer write."""
+
+import asyncio
+import itertools
+import sqlite3
+from collections.abc import Callable, Hashable
+from pathlib import Path
+from types import CoroutineType
+from typing import Any, Protocol
+from weakref import WeakValueDictionary
+
+from foopipes.core.ids import new_id, stable_id
+from foopipes.core.item import Item
+from foopipes.core.task import WriteTarget
+
+MOST_IN_MEMORY = 50_000
+
+
+class Turn(Protocol):
+    """One write, through all its attempts."""
+
+    def attempt(self, write: Callable[[], Any], item: Item) -> Any:
+        """What `write` gives, once it may start. If it is no longer needed, the item."""
+
+    def end(self) -> None:
+        """There will be no more attempts."""
+
+
+class _History:
+    """Which run last wrote each target. Two long runs that overlap need many, so past a bound they go to disk."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._recent: dict[Hashable, int] = {}
+        self._spilled: sqlite3.Connection | None = None
+        self._newest = 0
+
+    def get(self, key: Hashable) -> int:
+        run = self._recent.get(key, 0)
+        if run or self._spilled is None:
+            return run
+        found = self._spilled.execute("SELECT run FROM written WHERE key = ?", (stable_id(key),)).fetchone()
+        return found[0] if found else 0
+
+    def put(self, key: Hashable, run: int, oldest: int) -> None:
+        self._recent[key], self._newest = run, max(run, self._newest)
+        if len(self._recent) > MOST_IN_MEMORY:
+            self._recent = {key: run for key, run in self._recent.items() if run > oldest}
+            if len(self._recent) > MOST_IN_MEMORY // 2:
+                self._spill(oldest)
+
+    def forget_up_to(self, oldest: float) -> None:
+        if 0 < self._newest <= oldest:
+            if self._spilled:
+                self._spilled.close()
+            self._recent, self._spilled, self._newest = {}, None, 0
+
+    def _spill(self, oldest: int) -> None:
+        if self._spilled is None:
+            file = self._folder / f".written-{new_id()}"
+            self._spilled = sqlite3.connect(file)
+            self._spilled.executescript(
+                "PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; PRAGMA locking_mode = EXCLUSIVE;"
+                "CREATE TABLE written (key TEXT PRIMARY KEY, run INTEGER) WITHOUT ROWID;"
+                "CREATE INDEX written_by_run ON written (run)"
+            )
+            file.unlink()  # so that it goes with the process, however that ends
+        with self._spilled:
+            self._spilled.execute("DELETE FROM written WHERE run <= ?", (oldest,))
+            rows = sorted((stable_id(key), run) for key, run in self._recent.items())
+            self._spilled.executemany("INSERT OR REPLACE INTO written VALUES (?, ?)", rows)
+        self._recent = {}
+
+
+class _Target:
+    """While it has writes that are not over."""
+
+    __slots__ = ("landed", "open", "writing")
+
+    def __init__(self, landed: tuple[int, int]) -> None:
+        self.landed = landed
+        self.open = 0
+        self.writing: tuple[tuple[int, int], asyncio.Future[Any]] | None = None
+
+
+class WriteOrder:
+    """Runs are numbered from 1, in the order of their messages."""
+
+    def __init__(self, folder: Path) -> None:
+        self._runs: dict[int, None] = {}
+        self._numbers = itertools.count(1)
+        self._history = _History(folder)
+        self._targets: dict[Hashable, _Target] = {}
+        self._queues: WeakValueDictionary[Hashable, asyncio.Lock] = WeakValueDictionary()
+
+    def enter(self) -> int:
+        self._runs[run := next(self._numbers)] = None
+        return run
+
+    def leave(self, run: int) -> None:
+        del self._runs[run]
+        if not self._runs:
+            self._history.forget_up_to(float("inf"))
+
+    def turn(self, target: WriteTarget, run: int) -> Turn:
+        if target.replaces:
+            return self.replacement(target.key, run)
+        return _Queued(self._queues.setdefault(target.key, asyncio.Lock()))
+
+    def replacement(self, key: Hashable, run: int) -> "Replacement":
+        if (target := self._targets.get(key)) is None:
+            target = self._targets[key] = _Target((self._history.get(key), 0))
+        target.open += 1
+        return Replacement(self, key, target, (run, next(self._numbers)))
+
+    def close(self, key: Hashable, target: _Target) -> None:
+        target.open -= 1
+        if not target.open:
+            del self._targets[key]
+            oldest = next(iter(self._runs), None)
+            if oldest is not None and target.landed[0] > oldest:
+                self._history.put(key, target.landed[0], oldest)
+
+
+class Replacement:
+    """A write that leaves nothing of an earlier one."""
+
+    __slots__ = ("_key", "_open", "_order", "_rank", "_target")
+
+    def __init__(self, order: WriteOrder, key: Hashable, target: _Target, rank: tuple[int, int]) -> None:
+        self._order = order
+        self._key = key
+        self._target = target
+        self._rank = rank
+        self._open = True
+
+    @property
+    def superseded(self) -> bool:
+        return self._target.landed > self._rank
+
+    @property
+    def newer_write(self) -> asyncio.Future[Any] | None:
+        """One that is under way. If it fails, this one is still needed."""
+        writing = self._target.writing
+        return writing[1] if writing and writing[0] > self._rank else None
+
+    def attempt(self, write: Callable[[], Any], item: Item) -> Any:
+        if self.superseded:
+            self.end()
+            return item
+        if self.newer_write:
+            return self._after_newer(write, item)
+        self.follow(started := write())
+        return started
+
+    def follow(self, write: asyncio.Future[Any]) -> None:
+        if write.done():
+            self._over(write)
+        else:
+            self._target.writing = self._rank, write
+            write.add_done_callback(self._over)
+
+    def end(self) -> None:
+        if self._open:
+            self._open = False
+            self._order.close(self._key, self._target)
+
+    async def _after_newer(self, write: Callable[[], Any], item: Item) -> Any:
+        while newer := self.newer_write:
+            await asyncio.wait([newer])
+        return self.attempt(write, item)
+
+    def _over(self, write: asyncio.Future[Any]) -> None:
+        target = self._target
+        if target.writing and target.writing[1] is write:
+            target.writing = None
+        if not write.cancelled() and write.exception() is None:
+            target.landed = max(target.landed, self._rank)
+            self.end()
+
+
+class _Queued:
+    """A write that starts when those before it, and all their retries, are over."""
+
+    def __init__(self, lock: asyncio.Lock) -> None:
+        self._lock = lock
+        self._held = False
+
+    async def attempt(self, write: Callable[[], Any], item: Item) -> Any:
+        self._held = self._held or await self._lock.acquire()
+        result = write()
+        return await result if type(result) is CoroutineType else result
+
+    def end(self) -> None:
+        if self._held:
+            self._held = False
+            self._lock.release()

@@ -1,0 +1,92 @@
+"""Saves a run's state and its last `dedupe` keys: with the acknowledgement, where one database holds them all."""
+
+import asyncio
+from collections.abc import Mapping, Sequence
+from functools import partial
+
+from msgspec.structs import replace
+
+from foopipes.core.backend import TransactionalBackend
+from foopipes.core.codec import pack
+from foopipes.core.documents import Change
+from foopipes.core.message import Resume
+from foopipes.core.store import Store
+from foopipes.flow.pending import Claim, StagedValue, StateKey
+from foopipes.flow.run import Run
+from foopipes.flow.write_order import Replacement
+from foopipes.runtime.job import Job
+
+_AT_ONCE = 1000
+
+_Write = tuple[Store, Change]
+
+
+async def commit(
+    job: Job, run: Run, rest: Resume | None, values: Mapping[StateKey, StagedValue], claims: Sequence[Claim]
+) -> None:
+    """With `rest`, the message stays, marked to resume there. No key is saved before the values that it waited for."""
+    order, turns = run.shared.order, dict[StateKey, Replacement]()
+    assert order
+    try:
+        for key, value in values.items():
+            if not (value.guarded or value.keep):
+                turns[key] = order.replacement(key, run.shared.number)
+        while newer := {write for turn in turns.values() if (write := turn.newer_write)}:
+            await asyncio.wait(newer)
+        state = [
+            (value.store, Change(key[1], value.value, accepts=value.accepts if value.keep else None))
+            for key, value in values.items()
+            if not (key in turns and turns[key].superseded)
+        ]
+        saving = asyncio.ensure_future(_save(job, run, rest, state, [claim.change for claim in claims]))
+        for turn in turns.values():
+            turn.follow(saving)
+        await saving
+    finally:
+        for turn in turns.values():
+            turn.end()
+    if run.shared.awaited_by:
+        for (_, address), value in values.items():
+            if not value.keep:
+                run.state.forget(value.store, address, own=False)
+
+
+async def _save(job: Job, run: Run, rest: Resume | None, state: list[_Write], keys: list[_Write]) -> None:
+    inside = [(store, change) for store, change in state if store.backend]
+    await _write_each([write for write in state if not write[0].backend])
+    keys_outside = [write for write in keys if not write[0].backend]
+    if keys_outside:  # they come last, and so the acknowledgement cannot
+        rest = rest or Resume("end")
+    if inside := inside + [write for write in keys if write[0].backend]:
+        await _transact(job, run, rest, inside)
+    await _write_each(keys_outside)
+
+
+async def _transact(job: Job, run: Run, rest: Resume | None, writes: list[_Write]) -> None:
+    backend = writes[0][0].backend
+    assert isinstance(backend, TransactionalBackend)
+    transact = partial(backend.commit, [(store.name, change) for store, change in writes])
+    run.shared.committing = True
+    try:
+        if job.tag is None or job.broker is not backend:
+            await transact()
+        elif rest:
+            await transact(job.tag, pack(replace(job.message, envelope=replace(job.message.envelope, resume=rest))))
+        else:
+            job.settling = True
+            await transact(job.tag)
+            job.tag = None
+    finally:
+        run.shared.committing = False
+
+
+async def _write_each(writes: list[_Write]) -> None:
+    for start in range(0, len(writes), _AT_ONCE):
+        await asyncio.gather(
+            *(
+                store.put_if(change.address, change.data, change.accepts)
+                if change.accepts
+                else store.put(change.address, change.data, ttl=change.ttl)
+                for store, change in writes[start : start + _AT_ONCE]
+            )
+        )

@@ -1,0 +1,98 @@
+"""All that the management API and the commands may ask of the running engine."""
+
+import asyncio
+from collections.abc import Callable, Mapping, Sequence
+from typing import Protocol
+
+from foopipes.config.definitions import Project
+from foopipes.core.backend import DeadLetters
+from foopipes.core.broker import Backlog
+from foopipes.core.message import Message, StepRef
+from foopipes.core.queue import QueueService
+from foopipes.core.record import RunRecord, StepInfo
+from foopipes.core.service import Host
+from foopipes.core.task import Tap
+from foopipes.core.trigger import Outcome
+
+
+class Observer(Protocol):
+    """Hears of every run, on the hot path. It changes nothing, and its methods must not raise."""
+
+    def started(self, record: RunRecord) -> None: ...
+
+    def finished(self, record: RunRecord) -> None: ...
+
+    def handed_back(self, record: RunRecord, *, queued: bool) -> None:
+        """With `queued`, the run will start again under the same id."""
+
+
+class Control(Protocol):
+    host: Host
+    observers: list[Observer]
+    exit_code: asyncio.Future[int]
+    """Set when something asks the daemon to stop."""
+
+    @property
+    def project(self) -> Project: ...
+
+    @property
+    def steps(self) -> Mapping[str, Sequence[StepInfo]]:
+        """By the id of each enabled pipeline."""
+
+    @property
+    def is_open(self) -> bool:
+        """Whether it takes messages from its queues."""
+
+    @property
+    def problems(self) -> dict[str, str]:
+        """Why the daemon is not ready, by service."""
+
+    @property
+    def queue(self) -> QueueService: ...
+
+    @property
+    def dead_letters(self) -> list[DeadLetters]:
+        """Every place where they are kept."""
+
+    async def apply(self, project: Project) -> None:
+        """Makes this the running project, disturbing only what differs. If it raises, nothing has changed."""
+
+    def is_enabled(self, pipeline: str) -> bool: ...
+
+    def pause(self, pipeline: str, paused: bool) -> None:
+        """Its runs finish, and the rest of its messages wait in their queues. A reload does not undo it."""
+
+    def is_paused(self, pipeline: str) -> bool: ...
+
+    def running(self, pipeline: str | None = None) -> list[RunRecord]: ...
+
+    def cancel(self, run_id: str, reason: str, *, queued: bool) -> bool:
+        """False if it is over. A `queued` run fails when its turn comes, since its message cannot be taken out."""
+
+    def taps(self, pipeline: str) -> list[Tap]:
+        """Change the list in place: the pipeline's steps hold it."""
+
+    def call(self, pipeline: str, message: Message, *, outputs: bool = False) -> asyncio.Future[Outcome]:
+        """Runs a pipeline in this process, in its turn, with no queue and no dead letter."""
+
+    def subscribers(self, service: QueueService, topic: str) -> Sequence[str]: ...
+
+    def queue_problem(self, service: QueueService) -> str | None:
+        """Why a publish on it may have to wait now."""
+
+    def publish(
+        self, message: Message, service: QueueService, defer: float = 0, *, mandatory: bool = False, wait: bool = False
+    ) -> asyncio.Future[None]:
+        """Done once durable or, with `wait`, once every subscriber has finished."""
+
+    def send(
+        self, message: Message, pipeline: str, on_reply: Callable[[asyncio.Future[None]], None] | None = None
+    ) -> asyncio.Future[None]:
+        """Done once durable. If replicas share the queue, `on_reply` gets the outcome, wherever it ran."""
+
+    def why_not_resumable(self, steps: Sequence[StepRef]) -> str | None: ...
+
+    async def backlogs(self) -> list[Backlog]: ...
+
+    async def move(self, source: str, target: str | None) -> int | None:
+        """Moves or drops a backlog that nothing consumes, and says how many. None if the target cannot read it."""

@@ -1,0 +1,123 @@
+"""The engine's side of `Control`."""
+
+import asyncio
+from collections.abc import Callable, Iterator, Mapping, Sequence
+
+from foopipes.config.definitions import Project
+from foopipes.core.backend import Backend, DeadLetters
+from foopipes.core.broker import Backlog
+from foopipes.core.message import Message, StepRef
+from foopipes.core.queue import QueueService
+from foopipes.core.record import RunRecord, StepInfo
+from foopipes.core.task import Tap
+from foopipes.core.trigger import Outcome
+from foopipes.flow.aside import why_not_resumable
+from foopipes.flow.run import Run
+from foopipes.runtime.control import Control
+from foopipes.runtime.engine import Engine
+from foopipes.runtime.replies import asking_reply
+
+
+class EngineControl(Control):
+    def __init__(self, engine: Engine) -> None:
+        self._engine, self._environment, self._router = engine, engine.environment, engine.router
+        self.host, self.observers, self.exit_code = (
+            engine.host,
+            self._environment.observers,
+            self._environment.exit_code,
+        )
+
+    @property
+    def project(self) -> Project:
+        return self._engine.project
+
+    @property
+    def steps(self) -> Mapping[str, Sequence[StepInfo]]:
+        return {id_: pipeline.infos for id_, pipeline in self._engine.pipelines.items()}
+
+    @property
+    def is_open(self) -> bool:
+        return self._engine.gate.open
+
+    @property
+    def problems(self) -> dict[str, str]:
+        return self._engine.problems
+
+    @property
+    def queue(self) -> QueueService:
+        return self._router.service
+
+    @property
+    def dead_letters(self) -> list[DeadLetters]:
+        return list(dict.fromkeys(self._router.backend_for(b).dead_letters for b in self._engine.subscriptions))
+
+    async def apply(self, project: Project) -> None:
+        await self._engine.apply(project)
+
+    def is_enabled(self, pipeline: str) -> bool:
+        return pipeline in self._engine.pipelines
+
+    def pause(self, pipeline: str, paused: bool) -> None:
+        (self._environment.paused.add if paused else self._environment.paused.discard)(pipeline)
+        self._environment.wake(pipeline)
+
+    def is_paused(self, pipeline: str) -> bool:
+        return pipeline in self._environment.paused and self.is_enabled(pipeline)
+
+    def running(self, pipeline: str | None = None) -> list[RunRecord]:
+        return [run.record for run in self._runs(pipeline)]
+
+    def cancel(self, run_id: str, reason: str, *, queued: bool) -> bool:
+        if queued:
+            self._environment.cancelled[run_id] = reason
+        return queued or any(run.record.id == run_id and run.interrupt(reason) for run in self._runs(None))
+
+    def taps(self, pipeline: str) -> list[Tap]:
+        return self._engine.taps[pipeline]
+
+    def call(self, pipeline: str, message: Message, *, outputs: bool = False) -> asyncio.Future[Outcome]:
+        return self._environment.call(pipeline, message, outputs=outputs)
+
+    def subscribers(self, service: QueueService, topic: str) -> Sequence[str]:
+        return self._router.subscribers(service.name, topic)
+
+    def queue_problem(self, service: QueueService) -> str | None:
+        return self._router.problem(service)
+
+    def publish(
+        self, message: Message, service: QueueService, defer: float = 0, *, mandatory: bool = False, wait: bool = False
+    ) -> asyncio.Future[None]:
+        if wait:
+            return self._router.publish_and_wait(message, service, defer)[2]
+        return self._router.publish(message, service, defer, mandatory=mandatory)
+
+    def send(
+        self, message: Message, pipeline: str, on_reply: Callable[[asyncio.Future[None]], None] | None = None
+    ) -> asyncio.Future[None]:
+        router, service = self._router, self._router.service
+        backend = router.direct if service.durable else self.host.data.backend  # which every pipeline reads too
+        if not (on_reply and service.replicated and backend is service.broker):
+            return router.send(message, [pipeline], backend)
+        written = router.send(message := asking_reply(message, backend), [pipeline], backend)
+        router.replies.expect(message, [pipeline], written, urgent=False).add_done_callback(on_reply)
+        return written
+
+    def why_not_resumable(self, steps: Sequence[StepRef]) -> str | None:
+        return why_not_resumable(steps, self._engine.pipelines)
+
+    async def backlogs(self) -> list[Backlog]:
+        return [backlog for broker in list(self._engine.subscriptions) for backlog in await broker.backlogs()]
+
+    async def move(self, source: str, target: str | None) -> int | None:
+        holders = []
+        for broker, taken in self._engine.subscriptions.items():
+            if isinstance(broker, Backend) and any(backlog.pipeline == source for backlog in await broker.backlogs()):
+                if target is not None and target not in taken:
+                    return None
+                holders.append(broker)
+        return sum([await backend.move(source, target) for backend in holders])
+
+    def _runs(self, pipeline: str | None) -> Iterator[Run]:
+        workers = self._engine.workers
+        for id_ in workers.keys() & {pipeline} if pipeline else workers:
+            yield from (job.run for job, task in workers[id_].running.items() if job.run and not task.done())

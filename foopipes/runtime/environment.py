@@ -1,0 +1,134 @@
+"""What all runs in the process share, and what the runtime does for a run when a step asks."""
+
+import asyncio
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
+from typing import Any, Protocol
+
+from msgspec.structs import replace
+
+from foopipes.config.definitions import Project
+from foopipes.core.broker import Delivery, Source
+from foopipes.core.codec import pack
+from foopipes.core.errors import UnavailableError
+from foopipes.core.message import DeadLetter, Message, Resume
+from foopipes.core.queue import QueueService
+from foopipes.core.service import Host
+from foopipes.core.supervisor import Supervisor
+from foopipes.core.topics import RUN_COMPLETED
+from foopipes.core.trigger import Outcome
+from foopipes.flow.locks import KeyLocks
+from foopipes.flow.pending import Claim, StagedValue, StateKey
+from foopipes.flow.pipeline import CompiledPipeline
+from foopipes.flow.run import Run
+from foopipes.flow.waits import Firmness, Node, WaitGraph
+from foopipes.runtime.commit import commit
+from foopipes.runtime.control import Observer
+from foopipes.runtime.crashes import CrashJournal
+from foopipes.runtime.decoding import decode
+from foopipes.runtime.gate import IntakeGate
+from foopipes.runtime.job import Job
+from foopipes.runtime.quarantine import Quarantine
+from foopipes.runtime.router import Router
+
+
+class Intake(Protocol):
+    """A pipeline's worker."""
+
+    running: dict[Job, asyncio.Task[None]]
+
+    def call(self, job: Job) -> None: ...
+
+    def wake(self) -> None: ...
+
+
+class Environment:
+    project: Project
+
+    def __init__(self, host: Host, journal: CrashJournal, workers: Mapping[str, Intake]) -> None:
+        self.host = host
+        self.pipelines: dict[str, CompiledPipeline] = {}
+        self.supervisor = Supervisor(longest_wait=30)
+        self.gate = IntakeGate(self.wake_all)
+        self.router = Router(host.data.backend, self.wake)
+        self.quarantine = Quarantine(journal, self._flush_acks)
+        self.waits = WaitGraph()
+        self.locks = KeyLocks(self.waits)
+        self.claims: dict[StateKey, Claim] = {}
+        self.sources: set[Source] = set()
+        self.observers: list[Observer] = []
+        self.paused: set[str] = set()
+        self.cancelled: dict[str, str] = {}
+        """Why, by the id of a run that has not started."""
+        self.any_failed = False
+        self.exit_code: asyncio.Future[int] = asyncio.get_running_loop().create_future()
+        self._workers = workers
+
+    def request_exit(self, code: int) -> None:
+        self.gate.open = False
+        if not self.exit_code.done():
+            self.exit_code.set_result(code)
+
+    def call(self, pipeline: str, message: Message, *, outputs: bool = False) -> asyncio.Future[Outcome]:
+        if pipeline not in self._workers or self.exit_code.done():
+            raise UnavailableError(f"the pipeline {pipeline!r} is not running")
+        outcome = asyncio.get_running_loop().create_future()
+        self._workers[pipeline].call(Job(message, outcome=outcome, wants_outputs=outputs))
+        return outcome
+
+    def wake(self, pipeline: str) -> None:
+        if worker := self._workers.get(pipeline):
+            worker.wake()
+
+    def wake_all(self) -> None:
+        for worker in list(self._workers.values()):
+            worker.wake()
+
+    def publish(
+        self, run: Run, message: Message, service: QueueService | None, defer: float, wait: bool
+    ) -> asyncio.Future[None]:
+        router = self.router
+        if not wait:
+            return router.publish(message, service, defer)
+        service = service or router.service
+        direct = () if defer else self._sharing_locks(run, router.subscribers(service.name, message.topic))
+        sent, written, outcome = router.publish_and_wait(message, service, defer, run, direct)
+        if direct:
+            written.add_done_callback(partial(self._hand_over, sent, service))
+        self.waits.add(run.node, outcome, partial(self._runs_before, sent.envelope.ticket or ""), Firmness.OUTCOME)
+        return self.blocked_on(run, outcome)
+
+    async def commit(
+        self, run: Run, rest: Resume | None, values: Mapping[StateKey, StagedValue], claims: Sequence[Claim]
+    ) -> None:
+        job: Job = run.shared.job
+        if rest is None and (job.absorbed or self.router.listeners[RUN_COMPLETED]):
+            rest = Resume("end")
+        await commit(job, run, rest, values, claims)
+
+    async def keep(self, run: Run, letter: DeadLetter) -> None:
+        await (run.shared.job.backend or self.router.direct).dead_letters.add(letter)
+
+    def blocked_on(self, run: Run, future: asyncio.Future[Any]) -> asyncio.Future[Any]:
+        return self.quarantine.blocked_on(run.shared.job, future)
+
+    def _sharing_locks(self, run: Run, subscribers: Sequence[str]) -> tuple[str, ...]:
+        """The subscribers whose backlogs may be waiting for this run's locks, so that the message must go round."""
+        reaching = tuple(id_ for id_ in subscribers if self.pipelines[id_].guard.reaches_locks)
+        return tuple(set(reaching) - self.paused) if reaching and self.locks.has_any(run.state.lineage) else ()
+
+    def _hand_over(self, sent: Message, service: QueueService, written: asyncio.Future[None]) -> None:
+        """If the process dies, the publisher runs again, so this copy needs no queue."""
+        if not written.cancelled() and not written.exception():
+            message, _ = decode(Delivery(pack(replace(sent, envelope=replace(sent.envelope, handled_by=()))), None))
+            for pipeline in self._workers.keys() & sent.envelope.handled_by:
+                self._workers[pipeline].call(Job(message, self.router.backend_for(service.broker), overtakes=True))
+
+    def _runs_before(self, ticket: str) -> Iterator[Node]:
+        """The runs of an awaited message or, until it has a place, those that fill the places."""
+        for pipeline in self._workers.keys() & self.router.replies.unanswered(ticket):
+            runs = [job.run for job in self._workers[pipeline].running if job.run]
+            yield from (run.shared for run in [r for r in runs if r.message.envelope.ticket == ticket] or runs)
+
+    async def _flush_acks(self) -> None:
+        await asyncio.gather(*(source.flush() for source in self.sources), return_exceptions=True)

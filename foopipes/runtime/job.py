@@ -1,0 +1,48 @@
+"""A message on its way to a run."""
+
+import asyncio
+from typing import Any
+
+from msgspec import Struct
+
+from foopipes.core.backend import Backend
+from foopipes.core.broker import Broker, Source
+from foopipes.core.message import Message
+from foopipes.core.trigger import Outcome
+from foopipes.flow.run import Run
+
+
+class Job(Struct, eq=False):
+    """From a queue, with `source` and `tag`; or a direct call, whose caller awaits `outcome` or a reply."""
+
+    message: Message
+    backend: Backend | None = None
+    """Keeps its dead letter and carries its reply. With None, only the caller hears of a failure."""
+    broker: Broker | None = None
+    source: Source | None = None
+    tag: Any = None
+    size: int = 0
+    outcome: asyncio.Future[Outcome] | None = None
+    wants_outputs: bool = False
+    overtakes: bool = False
+    """It starts at once, because the runs ahead of it may be waiting for a lock that its publisher holds."""
+    unusable: Exception | None = None
+    """Why the message cannot start at all."""
+    unreadable: bool = False
+    lane: bytes | None = None
+    """Its `orderBy` value."""
+    absorbed: tuple["Job", ...] = ()
+    """Awaited messages that `debounce` folded into this one, and that share its outcome."""
+    key: bytes = b""
+    """Names it in the crash journal."""
+    crashes: int = 0
+    slot: int | None = None
+    blocked: int = 0
+    """How many of its waits are for other runs."""
+    run: Run | None = None
+    settling: bool = False
+
+    def ack(self) -> None:
+        if self.source and self.tag is not None:
+            self.source.ack(self.tag)
+            self.tag = None

@@ -1,0 +1,94 @@
+"""Who is waiting to hear how a message went."""
+
+import asyncio
+from collections import Counter
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+
+from msgspec.structs import replace
+
+from foopipes.core.backend import Backend
+from foopipes.core.errors import AwaitError
+from foopipes.core.ids import new_id
+from foopipes.core.message import Message, Reply
+from foopipes.flow.run import Run
+
+
+@dataclass
+class _Expected:
+    outcome: asyncio.Future[None]
+    pipelines: set[str]
+    run: Run | None
+    errors: list[str] = field(default_factory=list)
+
+
+def asking_reply(message: Message, backend: Backend, handled_by: tuple[str, ...] = ()) -> Message:
+    envelope = replace(message.envelope, reply_to=backend.address, ticket=new_id(), handled_by=handled_by)
+    return replace(message, envelope=envelope)
+
+
+class Replies:
+    def __init__(self, on_awaited: Callable[[str], None]) -> None:
+        self.awaited: Counter[str] = Counter()
+        """By pipeline: how many of its messages this process is waiting for."""
+        self._on_awaited = on_awaited
+        self._expected: dict[str, _Expected] = {}
+
+    def expect(
+        self,
+        message: Message,
+        pipelines: Sequence[str],
+        written: asyncio.Future[None],
+        *,
+        urgent: bool = True,
+        run: Run | None = None,
+    ) -> asyncio.Future[None]:
+        """Done when each of the pipelines has settled the message. An `urgent` one keeps them going during a stop."""
+        hurried, ticket = pipelines if urgent else (), message.envelope.ticket
+        assert ticket
+        outcome = asyncio.get_running_loop().create_future()
+        self._expected[ticket] = _Expected(outcome, set(pipelines), run)
+        outcome.add_done_callback(partial(self._forget, ticket, hurried))
+        written.add_done_callback(partial(_pass_failure, outcome))
+        self.awaited.update(hurried)
+        for pipeline in hurried:
+            self._on_awaited(pipeline)
+        return outcome
+
+    def awaiting_run(self, ticket: str) -> Run | None:
+        return expected.run if (expected := self._expected.get(ticket)) else None
+
+    def unanswered(self, ticket: str) -> Collection[str]:
+        return expected.pipelines if (expected := self._expected.get(ticket)) else ()
+
+    def hear(self, reply: Reply) -> None:
+        expected = self._expected.get(reply.ticket)
+        if expected is None or reply.pipeline not in expected.pipelines:
+            return
+        expected.pipelines.remove(reply.pipeline)
+        if reply.error is not None:
+            expected.errors.append(f"the awaited pipeline {reply.pipeline!r} failed: {reply.error}")
+        if not expected.pipelines and expected.errors:
+            fail(expected.outcome, AwaitError(expected.errors[0]))
+        elif not expected.pipelines and not expected.outcome.done():
+            expected.outcome.set_result(None)
+
+    def give_up_on_all_but(self, pipelines: Collection[str]) -> None:
+        for ticket, expected in list(self._expected.items()):
+            for gone in expected.pipelines.difference(pipelines):
+                self.hear(Reply(ticket, gone, "it was removed or disabled"))
+
+    def _forget(self, ticket: str, pipelines: Sequence[str], _outcome: asyncio.Future[None]) -> None:
+        del self._expected[ticket]
+        self.awaited.subtract(pipelines)
+
+
+def fail(outcome: asyncio.Future[None], error: BaseException) -> None:
+    if not outcome.done():
+        outcome.set_exception(error)
+
+
+def _pass_failure(outcome: asyncio.Future[None], written: asyncio.Future[None]) -> None:
+    if error := AwaitError("the message was withdrawn") if written.cancelled() else written.exception():
+        fail(outcome, error)

@@ -1,0 +1,156 @@
+"""Who gets a message, and its way out to the broker."""
+
+import asyncio
+from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import suppress
+from functools import lru_cache, partial
+
+from foopipes.config.definitions import Project
+from foopipes.core.backend import Backend
+from foopipes.core.broker import Broker, Outgoing, Subscription
+from foopipes.core.codec import pack, unpack
+from foopipes.core.errors import AwaitError, TaskError, UnroutedError
+from foopipes.core.limits import AWAIT_SECONDS
+from foopipes.core.message import DeadLetter, Message
+from foopipes.core.outbox import Outbox
+from foopipes.core.queue import QueueService
+from foopipes.core.supervisor import Supervisor
+from foopipes.core.topics import OWN_TOPICS, check_topic, topic_matches
+from foopipes.flow.guards import Guard
+from foopipes.flow.run import Run
+from foopipes.runtime.replies import Replies, asking_reply, fail
+
+_CLOSING_SECONDS = 2
+
+Subscriptions = dict[Broker, dict[str, Subscription]]
+
+
+def subscriptions(project: Project, local: Backend, guards: Mapping[str, Guard]) -> Subscriptions:
+    """Every pipeline also reads the data folder's queue, so that changing `queue` to a broker strands nothing."""
+    services = {name: d.service for name, d in project.services.items() if isinstance(d.service, QueueService)}
+    main = services["queue"].broker
+    table: Subscriptions = {broker: {} for broker in (local, *(service.broker for service in services.values()))}
+    for pipeline in project.enabled:
+        lock = guards[pipeline.id].group or (pipeline.id if pipeline.is_ordered else None)
+        for broker, taken in table.items():
+            whens = [w for w in pipeline.triggers if isinstance(w.service, QueueService) and w.service.broker is broker]
+            if whens or broker is local or (broker is main and isinstance(broker, Backend)):
+                topics = tuple(dict.fromkeys(when.topic for when in whens if when.topic))
+                existing = tuple(dict.fromkeys(when.existing_queue for when in whens if when.existing_queue))
+                taken[pipeline.id] = Subscription(topics, existing, lock)
+    return table
+
+
+class Router:
+    def __init__(self, local: Backend, on_awaited: Callable[[str], None]) -> None:
+        self.replies = Replies(on_awaited)
+        self._local = local
+        self._outboxes: dict[Broker, tuple[Outbox, Supervisor]] = {}
+
+    def follow(self, project: Project) -> None:
+        service = project.services["queue"].service
+        assert isinstance(service, QueueService)
+        self.service = service
+        self.direct = self.backend_for(service.broker)
+        """Carries what is sent to a pipeline by its id."""
+        whens = [(p.id, when.service.name, when.topic) for p in project.enabled for when in p.triggers if when.topic]
+        self.listeners = {own: tuple(dict.fromkeys(id_ for id_, _, t in whens if t == own)) for own in OWN_TOPICS}
+        """By the daemon's own topics."""
+
+        @lru_cache(maxsize=4096)
+        def subscribers(on: str, topic: str) -> tuple[str, ...]:
+            check_topic(topic)
+            return tuple(dict.fromkeys(id_ for id_, name, t in whens if name == on and topic_matches(t, topic)))
+
+        self.subscribers = subscribers
+        self.replies.give_up_on_all_but({pipeline.id for pipeline in project.enabled})
+
+    def backend_for(self, broker: Broker) -> Backend:
+        return broker if isinstance(broker, Backend) else self._local
+
+    def problem(self, service: QueueService) -> str | None:
+        """Why a publish on it may have to wait now."""
+        _, supervisor = self._outboxes.get(service.broker, (None, None))
+        return service.problem or (supervisor.problem if supervisor else None)
+
+    def publish(
+        self, message: Message, service: QueueService | None = None, defer: float = 0, *, mandatory: bool = False
+    ) -> asyncio.Future[None]:
+        """Done once durable. If nobody gets the message it becomes a dead letter or, if `mandatory`, an error."""
+        service = service or self.service
+        broker, pipelines = service.broker, self.subscribers(service.name, message.topic)
+        if not isinstance(broker, Backend):
+            _refuse_without_backend(service, "defer" if defer else None)
+            mandatory = True
+        elif not defer and pipelines and message.topic in OWN_TOPICS:  # a broker would match it to wildcards
+            return self.send(message, pipelines, broker)
+        outgoing = Outgoing(pack(message), pipelines, service.name, defer, mandatory)
+        if defer and mandatory and not pipelines:
+            raise outgoing.unrouted()
+        return self._outbox(broker).submit(outgoing)
+
+    def send(self, message: Message, pipelines: Sequence[str], backend: Backend | None = None) -> asyncio.Future[None]:
+        """To these pipelines alone, whatever the topic. Done once durable."""
+        return self._outbox(backend or self.direct).submit(Outgoing(pack(message), pipelines))
+
+    def publish_and_wait(
+        self,
+        message: Message,
+        service: QueueService | None = None,
+        defer: float = 0,
+        run: Run | None = None,
+        handled_by: tuple[str, ...] = (),
+    ) -> tuple[Message, asyncio.Future[None], asyncio.Future[None]]:
+        """Gives the message as it was sent, when that is durable, and when every subscriber has finished."""
+        service = service or self.service
+        pipelines = self.subscribers(service.name, message.topic)
+        if not pipelines:
+            raise AwaitError(f"no pipeline subscribes to the awaited topic {message.topic!r}")
+        if waiting := [id_ for id_ in pipelines if id_ in message.envelope.waiting]:
+            raise AwaitError(f"awaiting {message.topic!r} comes back round to {waiting[0]!r}, which is waiting for it")
+        if not isinstance(service.broker, Backend):
+            _refuse_without_backend(service, "await")
+        message = asking_reply(message, self.backend_for(service.broker), handled_by)
+        written = self.publish(message, service, defer)
+        outcome = self.replies.expect(message, pipelines, written, run=run)
+        late = f"the subscribers of {message.topic!r} did not finish within {AWAIT_SECONDS // 60} minutes"
+        timer = asyncio.get_running_loop().call_later(AWAIT_SECONDS + defer, fail, outcome, AwaitError(late))
+        outcome.add_done_callback(lambda _: timer.cancel())
+        return message, written, outcome
+
+    async def flush(self) -> None:
+        for outbox, _ in list(self._outboxes.values()):
+            await outbox.flush()
+
+    async def close_all_but(self, brokers: Collection[Broker]) -> None:
+        for broker in self._outboxes.keys() - brokers:
+            outbox, supervisor = self._outboxes.pop(broker)
+            with suppress(TimeoutError):
+                async with asyncio.timeout(0 if supervisor.problem else _CLOSING_SECONDS):
+                    await outbox.flush()
+            await supervisor.close()
+
+    def _outbox(self, broker: Broker) -> Outbox:
+        if broker not in self._outboxes:
+            supervisor = Supervisor(longest_wait=2)
+            self._outboxes[broker] = Outbox(partial(self._write, broker), supervisor), supervisor
+        return self._outboxes[broker][0]
+
+    async def _write(self, broker: Broker, batch: Sequence[Outgoing]) -> Sequence[Exception | None]:
+        async def keep(outgoing: Outgoing, outcome: Exception | None) -> Exception | None:
+            if outgoing.mandatory or not isinstance(outcome, UnroutedError):
+                return outcome
+            try:
+                letter = DeadLetter.unrouted(unpack(outgoing.packet), outgoing.service or self.service.name)
+                await self.backend_for(broker).dead_letters.add(letter)
+            except Exception as error:
+                return error
+            return None
+
+        outcomes = await broker.write(batch)
+        return await asyncio.gather(*map(keep, batch, outcomes)) if any(outcomes) else outcomes
+
+
+def _refuse_without_backend(service: QueueService, option: str | None) -> None:
+    if option:
+        raise TaskError(f"`{option}` needs queues of its own, and the service {service.name!r} has `declare: false`")

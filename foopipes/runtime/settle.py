@@ -1,0 +1,165 @@
+"""A job from the start of its run to its acknowledgement. Only this, and the commit that it calls for, acknowledge."""
+
+import asyncio
+import logging
+from functools import partial
+
+from msgspec.structs import replace
+
+from foopipes.core import clock
+from foopipes.core.backend import Backend
+from foopipes.core.errors import Abort, LimitError, TaskError
+from foopipes.core.ids import digest, new_id, stable_id
+from foopipes.core.item import Item
+from foopipes.core.limits import MAX_GATHERED_ITEMS
+from foopipes.core.logs import current_run
+from foopipes.core.message import DeadLetter, Envelope, Failure, Message, Reason, Reply, Resume
+from foopipes.core.record import RunRecord
+from foopipes.core.topics import RUN_COMPLETED, RUN_FAILED, RUN_STARTED
+from foopipes.core.trigger import Outcome
+from foopipes.flow.aside import restore
+from foopipes.flow.failure import InterruptedRunError, RunFailure, StepFailure, forget_frames, summary
+from foopipes.flow.pipeline import CompiledPipeline
+from foopipes.flow.run import Run, SharedRunState, Stage
+from foopipes.flow.write_order import WriteOrder
+from foopipes.runtime.crashes import GIVE_UP_AFTER
+from foopipes.runtime.environment import Environment
+from foopipes.runtime.job import Job
+from foopipes.runtime.quarantine import is_suspect
+
+log = logging.getLogger(__name__)
+
+_ANNOUNCEMENT = Envelope(quiet=True)
+
+
+def new_run(environment: Environment, pipeline: CompiledPipeline, job: Job, shared: SharedRunState) -> Run:
+    message, envelope = job.message, job.message.envelope
+    trigger = envelope.trigger or message.topic
+    record = RunRecord(envelope.run_id or new_id(), pipeline.id, trigger, "running", clock.now(), envelope.invoked_by)
+    return Run(environment, pipeline, message, record, shared)
+
+
+async def run_and_settle(environment: Environment, pipeline: CompiledPipeline, order: WriteOrder, job: Job) -> None:
+    """If it is cancelled before the acknowledgement, the message comes again."""
+    shared = SharedRunState(job, order, order.enter(), bool(job.crashes) and is_suspect(job))
+    run = job.run = new_run(environment, pipeline, job, shared)
+    record, envelope, listeners = run.record, job.message.envelope, environment.router.listeners
+    current_run.set(record)
+    outputs: list[Item] = []
+    if job.wants_outputs:
+        run.sink = _gathering_into(outputs)
+    if envelope.ticket:
+        shared.awaited_by = environment.router.replies.awaiting_run(envelope.ticket)
+    if envelope.run_id and (reason := environment.cancelled.pop(envelope.run_id, None)):
+        job.unusable = InterruptedRunError(reason)
+    resume = envelope.resume
+    try:
+        try:
+            item = restore(resume, run) if resume else job.message.item
+            for observer in environment.observers:
+                observer.started(record)
+            if listeners[RUN_STARTED] and not envelope.quiet:
+                run.before_settling(_announce(environment, RUN_STARTED, run))
+            if job.crashes >= GIVE_UP_AFTER:
+                raise TaskError(f"the process crashed {job.crashes} times while it was running this message")
+            await pipeline.execute(item, run, resume, job.unusable)
+            record.status = "completed"
+        except Abort as abort:
+            record.status, record.abort_reason = "aborted", str(abort) or None
+            forget_frames(abort)
+        except RunFailure as failed:
+            record.status, record.error, resume = "failed", failed.failure, failed.resume
+            forget_frames(failed)
+        except Exception as error:
+            _fail(run, error)
+        job.settling = True
+        if run.pending.has_changes:
+            await _finish_writes(run)
+        record.finished_at = clock.now()
+        if record.error:
+            log.error("the run failed: %s", summary(record.error))
+        try:
+            if record.error or job.absorbed or envelope.ticket or listeners[RUN_COMPLETED]:
+                await _settle(environment, job, run, resume, None)
+            else:
+                job.ack()
+        except Exception:
+            # The data folder stands in for a backend that refuses, and until then nothing overtakes the message.
+            again = partial(_settle, environment, job, run, resume, environment.host.data.backend)
+            await environment.supervisor.retry_forever(f"settle a message of {pipeline.id!r}", again, on=Exception)
+    except asyncio.CancelledError:
+        run.pending.close()
+        record.status, record.finished_at = "queued", None
+        for observer in environment.observers:
+            observer.handed_back(record, queued=bool(job.source and envelope.run_id))
+        raise
+    finally:
+        order.leave(shared.number)
+        environment.locks.release(shared)
+    environment.any_failed |= bool(record.error or record.failed_items)
+    if job.outcome and not job.outcome.done():
+        job.outcome.set_result(Outcome(record, outputs))
+    if shared.exit_code is not None:
+        environment.request_exit(shared.exit_code)
+    for observer in environment.observers:
+        observer.finished(record)
+
+
+async def _settle(environment: Environment, job: Job, run: Run, resume: Resume | None, spare: Backend | None) -> None:
+    """It may be repeated."""
+    record = run.record
+    if record.error and job.backend:
+        await (spare or job.backend).dead_letters.add(_dead_letter(job, record, record.error, resume))
+    topic = RUN_FAILED if record.error else RUN_COMPLETED
+    if environment.router.listeners[topic] and not run.message.envelope.quiet:
+        await _announce(environment, topic, run, spare)
+    for settled in (*job.absorbed, job):
+        envelope = settled.message.envelope
+        if settled.backend and envelope.reply_to and envelope.ticket:
+            reply = Reply(envelope.ticket, record.pipeline, summary(record.error) if record.error else None)
+            await settled.backend.reply(envelope.reply_to, reply)
+        settled.ack()
+
+
+def _gathering_into(outputs: list[Item]) -> Stage:
+    def gather(item: Item, run: Run) -> None:
+        if len(outputs) >= MAX_GATHERED_ITEMS:
+            raise StepFailure(LimitError(f"an answer may hold {MAX_GATHERED_ITEMS:,} outputs at most"), item, run)
+        outputs.append(item)
+
+    return gather
+
+
+def _fail(run: Run, error: Exception) -> None:
+    if not isinstance(error, TaskError):
+        log.error("Foopipes itself failed", exc_info=error)
+    run.pending.close()
+    run.record.status = "failed"
+    run.record.error = run.record.error or StepFailure(error, run.message.item, run).failure
+    forget_frames(error)
+
+
+async def _finish_writes(run: Run) -> None:
+    try:
+        await run.pending.finish_background()
+    except Exception as error:
+        _fail(run, error)
+
+
+def _dead_letter(job: Job, record: RunRecord, error: Failure, resume: Resume | None) -> DeadLetter:
+    """Messages with one id can differ, if their publisher ran again. Only the copies of a poison message are one."""
+    is_poison = job.crashes >= GIVE_UP_AFTER
+    reason: Reason = "crashes" if is_poison else "item" if resume and resume.steps else "failed"
+    if job.unreadable:
+        resume = Resume(malformed=True)
+    message = replace(job.message, envelope=replace(job.message.envelope, resume=resume))
+    place = (resume.fanout_path, *(step.address for step in resume.steps)) if resume else ()
+    content = "" if is_poison else digest(message.item.data)
+    letter_id = stable_id(message.id, record.pipeline, message.envelope.replays, place, content)
+    return DeadLetter(letter_id, record.pipeline, reason, error, message, clock.now(), run_id=record.id)
+
+
+def _announce(environment: Environment, topic: str, run: Run, backend: Backend | None = None) -> asyncio.Future[None]:
+    data = run.host.secrets.mask_value(run.record.to_json())
+    message = Message(new_id(), topic, Item(data), clock.now(), _ANNOUNCEMENT)
+    return environment.router.send(message, environment.router.listeners[topic], backend)

@@ -1,0 +1,308 @@
+"""Takes one pipeline's messages from its queues, and starts their runs in order."""
+
+import asyncio
+import logging
+from collections import deque
+from collections.abc import Sequence
+from contextlib import suppress
+from contextvars import copy_context
+from functools import partial
+
+from foopipes.binding import as_text
+from foopipes.core.broker import Broker, Delivery, Source
+from foopipes.core.errors import FormatError, UnavailableError
+from foopipes.core.message import Reply
+from foopipes.core.waiting import is_set_within
+from foopipes.flow.failure import forget_frames
+from foopipes.flow.pipeline import CompiledPipeline
+from foopipes.flow.run import SharedRunState
+from foopipes.flow.write_order import WriteOrder
+from foopipes.runtime.crashes import journal_key
+from foopipes.runtime.decoding import decode
+from foopipes.runtime.environment import Environment
+from foopipes.runtime.job import Job
+from foopipes.runtime.settle import new_run, run_and_settle
+from foopipes.runtime.turns import Bursts, Lanes
+
+log = logging.getLogger(__name__)
+
+MOST_WAITING_TURNS = 10_000
+_ORDERED_PREFETCH = 2000
+_SETTLING_SECONDS = 1.0
+_PROBE_SECONDS = 1.0
+
+
+class Worker:
+    def __init__(self, environment: Environment, pipeline: CompiledPipeline, brokers: Sequence[Broker]) -> None:
+        self.id = pipeline.id
+        self.pipeline = pipeline
+        self.brokers = brokers
+        self.running: dict[Job, asyncio.Task[None]] = {}
+        self.calls = 0
+        """Direct calls that wait for a place."""
+        self._environment = environment
+        self._gate = environment.gate
+        self._awaited = environment.router.replies.awaited
+        self._order = WriteOrder(environment.host.data.path)
+        self._draining = False
+        self._starting = 0
+        self._ready: deque[Job] = deque()
+        self._lanes = Lanes()
+        self._bursts = Bursts(self._after_burst)
+        self._room = asyncio.Event()
+        self._quiet = asyncio.Event()
+        self._intakes: list[asyncio.Task[None]] = []
+        self._closing: list[asyncio.Task[None]] = []
+        self._cut_short: list[Job] = []
+
+    @property
+    def paused(self) -> bool:
+        return self.id in self._environment.paused
+
+    @property
+    def waiting(self) -> int:
+        return len(self._ready) + self._lanes.waiting + len(self._bursts)
+
+    def call(self, job: Job) -> None:
+        if self.paused and not job.overtakes:
+            raise UnavailableError(f"the pipeline {self.id!r} is paused")
+        self._admit_call(job)
+        self.wake()
+
+    def wake(self) -> None:
+        """Starts whatever may start now, and asks for more."""
+        if self.paused and not self.running and not self._draining:
+            self._refuse(self._hand_back(), "is paused")
+        if self._may_start:
+            places = self.pipeline.definition.semaphore - len(self.running)
+            for _ in range(min(len(self._ready), places) - self._starting):
+                self._starting += 1
+                self._environment.supervisor.spawn(self._run_jobs())
+        self._ask_for_more()
+
+    async def drain(self, grace: float) -> list[Job]:
+        """Lets runs finish, then hands everything else back. Gives the direct calls that got no outcome."""
+        self._draining = True
+        await self._until_quiet(grace)
+        for settling in (False, True):  # a run that is over gets a moment to have that recorded
+            for job, task in self.running.items():
+                if settling or not job.settling:
+                    if job.run:
+                        job.run.shared.handed_back = True
+                    task.cancel()
+            await self._until_quiet(_SETTLING_SECONDS)
+        await self._until_quiet(_SETTLING_SECONDS)
+        calls = self._hand_back()
+        if self._closing:
+            await asyncio.wait(self._closing)
+        return calls
+
+    async def replace(self, pipeline: CompiledPipeline, brokers: Sequence[Broker], grace: float) -> None:
+        """Messages go back to their queues, and direct calls start again on the new definition."""
+        unanswered = await self.drain(grace)
+        self.pipeline, self.brokers, self._draining = pipeline, brokers, False
+        for job in unanswered + self._hand_back():
+            self._admit_call(
+                Job(
+                    job.message,
+                    job.backend,
+                    outcome=job.outcome,
+                    wants_outputs=job.wants_outputs,
+                    overtakes=job.overtakes,
+                )
+            )
+        self.wake()
+
+    async def close(self, grace: float) -> None:
+        self._refuse(await self.drain(grace) + self._hand_back(), "is stopping")
+
+    def _ask_for_more(self) -> None:
+        if self._wanted() > 0:
+            self._room.set()
+            if not self._intakes:
+                spawn = self._environment.supervisor.spawn
+                self._intakes = [spawn(self._take_from(broker, self._closing)) for broker in self.brokers]
+
+    def _wanted(self) -> int:
+        if self.paused or self._draining or not (self._gate.has_room or self._awaited.get(self.id)):
+            return 0
+        ahead = self.pipeline.definition.semaphore - len(self._ready)
+        return min(ahead, MOST_WAITING_TURNS - self._lanes.waiting - len(self._bursts))
+
+    async def _take_from(self, broker: Broker, earlier: list[asyncio.Task[None]]) -> None:
+        if earlier:
+            await asyncio.wait(earlier)
+        environment, definition = self._environment, self.pipeline.definition
+        retrying = partial(environment.supervisor.retry_forever, f"take messages for {self.id!r}", on=Exception)
+
+        async def subscribe() -> Source:
+            return broker.source(self.id, _ORDERED_PREFETCH if definition.is_ordered else definition.semaphore)
+
+        async def probe() -> list[Delivery]:
+            with suppress(TimeoutError):  # an empty queue must not look like a lasting fault
+                async with asyncio.timeout(_PROBE_SECONDS):
+                    return await source.read(1)
+            return []
+
+        environment.sources.add(source := await retrying(subscribe))
+        try:
+            while True:
+                while (wanted := self._wanted()) <= 0:
+                    self._room.clear()
+                    await self._room.wait()
+                try:
+                    self._receive(broker, source, await source.read(wanted))
+                except Exception as error:
+                    log.error("cannot take messages for %r: %r", self.id, error)
+                    await asyncio.sleep(_PROBE_SECONDS / 10)
+                    self._receive(broker, source, await retrying(probe))
+        finally:
+            environment.sources.discard(source)
+            await source.close()
+
+    def _receive(self, broker: Broker, source: Source, deliveries: list[Delivery]) -> None:
+        backend = self._environment.router.backend_for(broker)
+        for delivery in deliveries:
+            message, problem = decode(delivery)
+            job = Job(message, backend, broker, source, delivery.tag, delivery.packet.size)
+            if self.id in message.envelope.handled_by:
+                job.ack()
+                continue
+            if problem:
+                job.unusable, job.unreadable = FormatError(problem), True
+            self._gate.hold(job.size)
+            self._admit(job)
+        self.wake()
+
+    def _admit_call(self, job: Job) -> None:
+        self.calls += 1
+        if job.overtakes and not self._draining:
+            self._begin(job, self._environment.supervisor.spawn(self._run_job(job)))
+        else:
+            self._admit(job)
+
+    def _admit(self, job: Job) -> None:
+        definition = self.pipeline.definition
+        order_by, pause = definition.order_by, definition.options.debounce
+        if definition.is_ordered and not job.unusable:
+            try:
+                run = new_run(self._environment, self.pipeline, job, SharedRunState())
+                value = order_by.evaluate(job.message.item, run) if order_by else ""
+                job.lane = as_text(value).encode()
+            except Exception as error:
+                forget_frames(error)
+                resume = job.message.envelope.resume
+                job.unusable = None if resume and resume.steps else error  # a lone item need not hold the value
+        envelope = job.message.envelope
+        if job.lane is None:
+            self._ready.append(job)
+        elif pause and job.source and not (envelope.replays or envelope.run_id or envelope.resume):
+            if replaced := self._bursts.add(job, pause):
+                self._fold(replaced, job)
+        elif self._lanes.enter(job):
+            self._ready.append(job)
+
+    def _fold(self, replaced: Job, job: Job) -> None:
+        job.absorbed, replaced.absorbed = replaced.absorbed, ()
+        if replaced.message.envelope.reply_to:
+            job.absorbed += (replaced,)
+        else:
+            replaced.ack()
+        self._gate.release(replaced.size)
+
+    def _after_burst(self, job: Job) -> None:
+        if self._lanes.enter(job):
+            self._ready.append(job)
+        self.wake()
+
+    @property
+    def _may_start(self) -> bool:
+        """Whether the first ready job may start now."""
+        return (
+            bool(self._ready)
+            and len(self.running) < self.pipeline.definition.semaphore
+            and not (self._draining or self.id in self._environment.paused)
+            and (self._gate.open or self.calls > 0 or bool(self._awaited.get(self.id)))
+        )
+
+    async def _run_jobs(self) -> None:
+        """Goes on to the next job when one ends, since a task for each would cost as much as a short run."""
+        self._starting -= 1
+        task, job = asyncio.current_task(), None
+        assert task
+        try:
+            # Only the run's own context variable may be set. One that users' code has set must not reach the next.
+            while self._may_start and not task.cancelling() and (job is None or len(copy_context()) <= 1):
+                self._begin(job := self._ready.popleft(), task)
+                if not self._room.is_set():
+                    self._ask_for_more()
+                await self._run_job(job)
+        finally:
+            if job:
+                self.wake()
+
+    def _begin(self, job: Job, task: asyncio.Task[None]) -> None:
+        self.running[job] = task
+        self.calls -= job.source is None
+        self._gate.running += 1
+        self._gate.started += 1
+
+    async def _run_job(self, job: Job) -> None:
+        quarantine, settled = self._environment.quarantine, False
+        if job.backend:
+            job.key = journal_key(self.id, job.message)
+        try:
+            if (turn := quarantine.enter(job)) is not None:
+                await turn
+            await run_and_settle(self._environment, self.pipeline, self._order, job)
+            settled = True
+        except Exception:  # an observer's, once the message is settled
+            log.exception("Foopipes itself failed after a run of %r", self.id)
+            settled = True
+        finally:
+            job.run = None
+            quarantine.leave(job, settled=settled)
+            self._ended(job, settled)
+            if job.overtakes:
+                self.wake()
+
+    def _ended(self, job: Job, settled: bool) -> None:
+        gate = self._gate
+        gate.running -= 1
+        gate.release(job.size)
+        if self.running.pop(job, None) is None:  # it outlasted a drain, which has forgotten it
+            return
+        if not settled:
+            self._cut_short.append(job)  # its lane stays blocked, so that nothing overtakes it
+        elif job.lane is not None and (following := self._lanes.leave(job)):
+            self._ready.append(following)
+        if not self.running:
+            self._quiet.set()
+            if not gate.running:
+                gate.changed.set()
+
+    async def _until_quiet(self, seconds: float) -> None:
+        self._quiet.clear()
+        if self.running:
+            await is_set_within(self._quiet, seconds)
+
+    def _hand_back(self) -> list[Job]:
+        """Closing a source returns all that it has out. Gives the direct calls, which no queue holds."""
+        for intake in self._intakes:
+            intake.cancel()
+        self._closing = [task for task in (*self._closing, *self._intakes) if not task.done()]
+        waiting = [*self._ready, *self._lanes.clear(), *self._bursts.clear()]
+        for job in waiting:
+            self._gate.release(job.size)
+        jobs = [*self._cut_short, *self.running, *waiting]
+        self._intakes, self._cut_short, self.calls = [], [], 0
+        self._ready.clear()
+        self.running.clear()
+        return [job for job in jobs if not job.source]
+
+    def _refuse(self, calls: Sequence[Job], state: str) -> None:
+        for job in calls:
+            if job.outcome and not job.outcome.done():
+                job.outcome.set_exception(UnavailableError(f"the pipeline {self.id!r} {state}"))
+            elif ticket := job.message.envelope.ticket:
+                self._environment.router.replies.hear(Reply(ticket, self.id, f"it {state}"))
