@@ -9,10 +9,12 @@ import asyncio
 import atexit
 import contextlib
 import functools
+import json
 import os
 import shutil
 import signal
 import socket
+import struct
 import subprocess
 import tempfile
 from pathlib import Path
@@ -20,10 +22,11 @@ from pathlib import Path
 import aio_pika
 import pytest
 import trustme
+from pamqp import commands, frame
 
 from tests.support.waiting import wait_until
 
-BIN = Path("/usr/lib/rabbitmq/bin")
+BIN = Path(os.environ.get("FOOPIPES_TEST_RABBITMQ_BIN", "/usr/lib/rabbitmq/bin"))
 MAX_MESSAGE_BYTES = 16 * 2**20
 """As RabbitMQ 4 has by default."""
 
@@ -124,6 +127,9 @@ class RabbitServer:
             self._epmd.kill()
             self._epmd.wait()
 
+    def list(self, what, *columns):
+        return json.loads(self.control(f"list_{what}", "--formatter", "json", *columns))
+
     def control(self, *arguments):
         """Runs rabbitmqctl, and gives what it prints."""
         command = [BIN / "rabbitmqctl", "--quiet", "--node", self._node, *arguments]
@@ -177,6 +183,55 @@ async def outsider(url):
     """An aio-pika channel."""
     async with await aio_pika.connect(url) as connection:
         yield await connection.channel()
+
+
+class RawClient:
+    """Sends and gets properties as bytes. aio-pika would add an id, round floats, and refuse much."""
+
+    def __init__(self, server):
+        self._socket = socket.create_connection(("127.0.0.1", server.port))
+        self._reader = self._socket.makefile("rb")
+        self._socket.sendall(b"AMQP\0\0\x09\x01")
+        self._read()
+        self._call(commands.Connection.StartOk(response="\0guest\0guest"), 0)
+        self._socket.sendall(frame.marshal(commands.Connection.TuneOk(1, 131072), 0))
+        self._call(commands.Connection.Open(), 0)
+        self._call(commands.Channel.Open())
+        self._call(commands.Confirm.Select())
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        """Hands back what it got."""
+        self._call(commands.Connection.Close(200, "", 0, 0), 0)
+        self._reader.close()
+        self._socket.close()
+
+    def publish(self, exchange, routing_key, body, properties=b"\0\0"):
+        parts = [(3, body[at : at + 100_000]) for at in range(0, len(body), 100_000)]
+        self._socket.sendall(frame.marshal(commands.Basic.Publish(exchange=exchange, routing_key=routing_key), 1))
+        for kind, payload in [(2, struct.pack(">HHQ", 60, 0, len(body)) + properties), *parts]:
+            self._socket.sendall(struct.pack(">BHI", kind, 1, len(payload)) + payload + b"\xce")
+        assert frame.unmarshal(self._read())[2].name == "Basic.Ack"
+
+    def get(self, queue):
+        """The `Basic.GetOk`, the body and the properties, or None."""
+        answer = self._call(commands.Basic.Get(queue=queue))
+        if answer.name == "Basic.GetEmpty":
+            return None
+        header, body = self._read()[7:-1], b""
+        while len(body) < int.from_bytes(header[4:12]):
+            body += self._read()[7:-1]
+        return answer, body, header[12:]
+
+    def _call(self, request, channel=1):
+        self._socket.sendall(frame.marshal(request, channel))
+        return frame.unmarshal(self._read())[2]
+
+    def _read(self):
+        head = self._reader.read(7)
+        return head + self._reader.read(int.from_bytes(head[3:]) + 1)
 
 
 def publish(url, exchange, topic, *bodies, **properties):

@@ -3,9 +3,9 @@
 import ssl
 from pathlib import Path
 from typing import ClassVar, Literal
-from urllib.parse import unquote, urlsplit
+from urllib.parse import parse_qsl, unquote, urlsplit
 
-from foopipes.api import ArgumentError, Host, Queue, QueueService
+from foopipes.api import ArgumentError, Broker, Host, QueueService
 from foopipes.backends.rabbitmq.layout import MAX_GROUP_BYTES, MAX_NAME_BYTES, Layout
 
 
@@ -57,25 +57,31 @@ class RabbitMq(QueueService, names="rabbitmq"):
                 raise ArgumentError(f"cannot read certificates from {self.ca_certs}: {error}", "ca_certs") from None
 
     async def open(self, host: Host) -> None:
-        from foopipes.backends.rabbitmq.broker import Broker
-        from foopipes.backends.rabbitmq.queue import GuestQueue, OwnQueue
+        from foopipes.backends.rabbitmq.backend import RabbitBackend
+        from foopipes.backends.rabbitmq.broker import RabbitBroker
+        from foopipes.backends.rabbitmq.client import RabbitClient
+        from foopipes.backends.rabbitmq.endpoint import AmqpEndpoint
 
         if password := urlsplit(self.url).password:
             host.secrets.add(password)
             host.secrets.add(unquote(password))
-        self._broker = Broker(self.url, self._ca_file, Layout(self.group, self.exchange, self.queue_type, self.declare))
-        self._queue = (OwnQueue if self.declare else GuestQueue)(self.name, self._broker, host)
+        layout = Layout(self.group, self.exchange, self.queue_type, self.declare)
+        self._client = RabbitClient(AmqpEndpoint(self.url, self._ca_file, self.group), layout, host)
+        self._broker = RabbitBackend(self._client, self.name, host) if self.declare else RabbitBroker(self._client)
 
     @property
-    def queue(self) -> Queue:
-        return self._queue
+    def broker(self) -> Broker:
+        return self._broker
 
     @property
     def problem(self) -> str | None:
-        return self._broker.problem
+        return self._client.sockets.problem
 
     async def close(self) -> None:
-        await self._queue.close()
+        try:
+            await self._broker.close()
+        finally:
+            await self._client.close()
 
 
 def _check_url(url: str) -> None:
@@ -91,3 +97,6 @@ def _check_url(url: str) -> None:
             "with any of / ? # @ in the password or the vhost percent-encoded",
             "url",
         )
+    heartbeat = dict(parse_qsl(parts.query)).get("heartbeat", "0")
+    if not (heartbeat.isdecimal() and int(heartbeat) < 2**16 - 1):
+        raise ArgumentError("the url's heartbeat must be a whole number of seconds, or 0 for none", "url")

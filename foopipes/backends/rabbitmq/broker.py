@@ -1,198 +1,90 @@
-"""The broker as the rest of the service sees it: always there, though using it may have to wait."""
+"""The service with `declare: false`: it uses someone else's exchange and queues, and keeps nothing there."""
 
 import asyncio
-import logging
-from collections import Counter
-from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
-from contextlib import asynccontextmanager
-from pathlib import Path
-from typing import Any, Literal, TypeVar
+from collections.abc import Collection, Mapping, Sequence
 
-from yarl import URL
-
-from foopipes.api import backoff
-from foopipes.backends.rabbitmq.channel import NOT_FOUND, BrokerError, Channel, ignore
-from foopipes.backends.rabbitmq.connection import Connection
-from foopipes.backends.rabbitmq.layout import Layout
-
-log = logging.getLogger(__name__)
-
-T = TypeVar("T")
-Role = Literal["reading", "publishing"]
-"""A resource alarm blocks a connection that publishes, so all else has another."""
-
-_ROLES: tuple[Role, ...] = ("reading", "publishing")
-_BLOCKED = "blocked"
-_HEARTBEAT_SECONDS = 10
-_DELETION_SECONDS = 0.5
+from foopipes.api import Backlog, Broker, OutageError, Outgoing, Source, Subscription, TaskError
+from foopipes.backends.rabbitmq.client import RabbitClient
+from foopipes.backends.rabbitmq.layout import checked_name
+from foopipes.backends.rabbitmq.messages import write_packet
+from foopipes.backends.rabbitmq.publisher import AmqpPublish
+from foopipes.backends.rabbitmq.source import RabbitSource, queues_of
 
 
-class Broker:
-    """Keeps the connections up, and knows why work is waiting."""
+class RabbitBroker(Broker):
+    def __init__(self, client: RabbitClient) -> None:
+        self._client = client
+        self._layout = client.layout
+        self._subscriptions: Mapping[str, Subscription] = {}
+        self._sources: dict[str, RabbitSource] = {}
 
-    def __init__(self, url: str, ca_file: Path | None, layout: Layout) -> None:
-        self.layout = layout
-        self.bound = asyncio.Event()
-        """Set while the queues and bindings are in place."""
-        self.on_doubt: Callable[[], None] = ignore
-        """Called when they may be gone."""
-        self._url = URL(url)
-        options = {"heartbeat": str(_HEARTBEAT_SECONDS), "name": f"foopipes {layout.group}", **self._url.query}
-        self._url = self._url.with_query(options | ({"cafile": str(ca_file)} if ca_file else {}))
-        self._title = f"RabbitMQ at {self._url.host_port_subcomponent}"
-        self._connections: dict[Role, Connection] = {}
-        self._problems: dict[str, str] = {}
-        self._logged: set[str] = set()
-        self._failures: Counter[str] = Counter()
-        self._changed = asyncio.Event()
-        self._tasks: set[asyncio.Task[Any]] = set()
-        for role in _ROLES:
-            self.spawn(self._stay_connected(role))
+    def check(self, subscriptions: Mapping[str, Subscription]) -> None:
+        for pipeline, subscription in subscriptions.items():
+            self._layout.pipeline(pipeline)
+            for name in (*subscription.topics, *subscription.existing_queues):
+                checked_name(name, f"a trigger of the pipeline {pipeline!r}")
 
-    @property
-    def problem(self) -> str | None:
-        return next(iter(self._problems.values()), None if self.connected else f"connecting to {self._title}")
+    async def subscribe(self, subscriptions: Mapping[str, Subscription]) -> None:
+        self._subscriptions = dict(subscriptions)
+        await self._put_in_force()
+        for pipeline, source in self._sources.items():
+            if pipeline in self._subscriptions:
+                source.follow(self._subscriptions[pipeline])
 
-    @property
-    def connected(self) -> bool:
-        return len(self._connections) == len(_ROLES)
-
-    @property
-    def down(self) -> bool:
-        return any(role in self._problems for role in _ROLES)
-
-    @property
-    def blocked(self) -> bool:
-        return _BLOCKED in self._problems
-
-    def fails(self, what: str) -> bool:
-        return what in self._problems
-
-    def report(self, what: str, problem: str) -> None:
-        self._problems[what] = problem = f"{self._title} {problem}"
-        if problem not in self._logged:
-            self._logged.add(problem)
-            log.warning("%s; work waits until that is mended", problem)
-        self.notify()
-
-    def works(self, what: str) -> None:
-        self._failures.pop(what, None)
-        if self._problems.pop(what, None) and not self._problems:
-            self._logged.clear()
-            log.info("%s works again", self._title)
-        self.notify()
-
-    def notify(self) -> None:
-        self._changed.set()
-        self._changed.clear()
-
-    async def until(self, condition: Callable[[], object]) -> None:
-        """The condition is looked at after each change in the problems, and each `notify`."""
-        while not condition():
-            await self._changed.wait()
-
-    async def connection(self, role: Role = "reading") -> Connection:
-        await self.until(lambda: role in self._connections)
-        return self._connections[role]
-
-    @asynccontextmanager
-    async def channel(self, role: Role = "reading") -> AsyncIterator[Channel]:
-        async with (await self.connection(role)).channel(confirms=role == "publishing") as channel:
-            yield channel
-
-    async def persist(self, what: str, job: Callable[[], Awaitable[T]]) -> T:
-        """Does the job again until the broker lets it finish. `what` ends the sentence "it refuses to ..."."""
-        try:
-            while True:
-                try:
-                    return await job()
-                except BrokerError as error:
-                    await self._recover(what, error)
-        finally:
-            self.works(what)
-
-    async def _recover(self, what: str, error: BrokerError) -> None:
-        # One refusal is no problem yet: an overdue acknowledgement or a deleted queue is mended by starting again.
-        failures = self._failures[what]
-        if error.code:
-            self._failures[what] += 1
-            if failures:
-                self.report(what, f"refuses to {what}: {error}")
-        await asyncio.sleep(backoff(failures, first=0.02, longest=3))
-
-    async def outlast_deletion(self, queue: str) -> None:
-        """Before declaring a queue that was found missing.
-
-        If it is back within moments, RabbitMQ 3.10 does not cancel its consumers, and they get nothing.
-        """
-        if queue.startswith(f"{self.layout.group}."):
-            await asyncio.sleep(_DELETION_SECONDS)
-
-    async def inspect(self, queue: str) -> tuple[int, int] | None:
-        """How many messages are ready in it and how many consumers it has, or None if there is no such queue."""
-
-        async def ask() -> tuple[int, int] | None:
+    async def write(self, batch: Sequence[Outgoing]) -> list[Exception | None]:
+        sockets = self._client.sockets
+        await sockets.until(lambda: (sockets.connected and sockets.bound) or sockets.down)
+        if sockets.down:
+            raise OutageError(f"{sockets.endpoint.title} is out of reach")
+        outcomes: list[Exception | None] = [None] * len(batch)
+        copies: list[AmqpPublish] = []
+        owners: list[int] = []
+        for index, outgoing in enumerate(batch):
             try:
-                async with self.channel() as channel:
-                    return await channel.inspect(queue)
-            except BrokerError as error:
-                if error.code != NOT_FOUND:
-                    raise
-                return None
+                for copy in self._copies(outgoing):
+                    copies.append(copy)
+                    owners.append(index)
+            except TaskError as error:
+                outcomes[index] = error
+        for index, outcome in zip(owners, await self._client.publisher.write(copies), strict=True):
+            if outcome:
+                outcomes[index] = outcome
+        return outcomes
 
-        return await self.persist(f"count the queue {queue!r}", ask)
+    def source(self, pipeline: str, prefetch: int) -> Source:
+        def forget() -> None:
+            if self._sources.get(pipeline) is source:
+                del self._sources[pipeline]
 
-    async def ready_in(self, queue: str) -> int:
-        return (await self.inspect(queue) or (0, 0))[0]
+        source = self._sources[pipeline] = RabbitSource(self._client, pipeline, prefetch, forget)
+        source.follow(self._subscriptions.get(pipeline, Subscription()))
+        return source
 
-    async def briefly(self, role: Role, goodbye: asyncio.Future[Any]) -> None:
-        if role in self._connections and not (role == "publishing" and self.blocked):
-            await self._connections[role].briefly(goodbye)
+    async def backlogs(self) -> list[Backlog]:
+        counts = {pipeline: await self._count(pipeline) for pipeline in sorted(await self._known_pipelines())}
+        return [Backlog(pipeline, waiting) for pipeline, waiting in counts.items() if waiting]
 
-    def spawn(self, job: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
-        """A task that lasts until `close` at most."""
-        task = asyncio.create_task(job)
-        self._tasks.add(task)
-        task.add_done_callback(self._tasks.discard)
-        return task
+    async def is_empty(self, pipelines: Collection[str]) -> bool:
+        for pipeline in pipelines:
+            if await self._count(pipeline):
+                return False
+        return True
 
     async def close(self) -> None:
-        while self._tasks:
-            for task in self._tasks:
-                task.cancel()
-            await asyncio.wait(self._tasks)
+        await asyncio.gather(*(source.close() for source in list(self._sources.values())))
 
-    async def _stay_connected(self, role: Role) -> None:
-        attempt = 0
-        while True:
-            connection = Connection(self._url, self._on_blocked)
-            try:
-                await connection.open()
-                attempt = 0
-                await self._use(role, connection)
-            except BrokerError as error:
-                self.report(role, f"cannot be used: {error}")
-            await asyncio.sleep(backoff(attempt, first=0.1, longest=2))
-            attempt += 1
+    async def _put_in_force(self) -> None:
+        sockets = self._client.sockets
+        await sockets.until(lambda: sockets.connected or sockets.down)
 
-    async def _use(self, role: Role, connection: Connection) -> None:
-        self._connections[role] = connection
-        self.works(role)
-        try:
-            reason = await asyncio.shield(connection.lost)
-        except asyncio.CancelledError:
-            await connection.close(politely=not (role == "publishing" and self.blocked))
-            raise
-        finally:
-            del self._connections[role]
-        self.report(role, f"cannot be used: {reason}")
-        if role == "publishing":
-            self.works(_BLOCKED)
-        else:
-            self.on_doubt()
+    def _copies(self, outgoing: Outgoing) -> list[AmqpPublish]:
+        """What to publish for it. Raises `TaskError` if it cannot be sent."""
+        return [AmqpPublish(self._layout.exchange, outgoing.packet.topic, *write_packet(outgoing.packet))]
 
-    def _on_blocked(self, reason: str | None) -> None:
-        if reason is None:
-            self.works(_BLOCKED)
-        else:
-            self.report(_BLOCKED, f"takes no messages: it is {reason}")
+    async def _known_pipelines(self) -> set[str]:
+        return set(self._subscriptions)
+
+    async def _count(self, pipeline: str) -> int:
+        queues = queues_of(self._layout, pipeline, self._subscriptions.get(pipeline, Subscription()))
+        ready = sum([await self._client.management.ready_in(queue) for queue in queues])
+        return ready + (await self._sources[pipeline].inbox.count() if pipeline in self._sources else 0)

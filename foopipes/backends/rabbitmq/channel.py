@@ -1,53 +1,45 @@
-"""One AMQP channel: its requests go through aiormq, and its messages, confirms and acknowledgements past it."""
+"""One channel of the stream: messages in and out, with their confirms and acknowledgements."""
 
 import asyncio
 import struct
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, Self, TypeVar, cast
+from typing import Any, Self
 
-import aiormq
-import pamqp.frame
 from msgspec import Struct
-from pamqp import commands
-from pamqp.base import Frame
 
 from foopipes.api import LimitError, new_id
-from foopipes.backends.rabbitmq import requests
-from foopipes.backends.rabbitmq.layout import QueueSpec
 from foopipes.backends.rabbitmq.properties import read_short_text, short_text
+from foopipes.backends.rabbitmq.wire import (
+    ANSWER_SECONDS,
+    BODY,
+    END,
+    FRAME,
+    HEADER,
+    METHOD,
+    NO_ANSWER,
+    NORMAL_CLOSE,
+    NOT_FOUND,
+    RESERVED,
+    RESOURCE_ERROR,
+    BrokerError,
+    Field,
+    Method,
+    method_frame,
+)
 
-if TYPE_CHECKING:
-    from foopipes.backends.rabbitmq.connection import Connection
-
-T = TypeVar("T")
-
-METHOD, HEADER, BODY = 1, 2, 3
-FRAME = struct.Struct(">BHI")
-FORBIDDEN, NOT_FOUND, LOCKED, NOT_ACCEPTED, NO_RESOURCES = 403, 404, 405, 406, 506
 MAX_PREFETCH = 2000
 """What a quorum queue allows."""
 
-_ANSWER_SECONDS = 60
-_END = b"\xce"
 _TAG = struct.Struct(">Q?")
 _ACK = struct.Struct(">BHIIQ?c")
 _PUBLISH = struct.Struct(">BHIIH")
 _CONTENT = struct.Struct(">BHIHHQ")
-_Basic = commands.Basic
 
 
-class BrokerError(Exception):
-    """The broker refused, with an AMQP reply code, or with none the connection is gone."""
-
-    def __init__(self, reason: str, code: int | None = None) -> None:
-        super().__init__(reason)
-        self.code = code
-
-
-class Parcel(Struct, eq=False):
+class AmqpMessage(Struct, eq=False):
     """A message as it came from the broker. One that was returned has the tag 0."""
 
-    channel: "Channel"
+    channel: "AmqpChannel"
     tag: int
     redelivered: bool
     exchange: str
@@ -61,150 +53,130 @@ def ignore(*_: object) -> None:
     """Stands for a callback that nobody has set."""
 
 
-class Channel:
-    """Use it with `async with`. Closing it hands back all that was not acknowledged."""
+class AmqpChannel:
+    """Closing it hands back all that was not acknowledged."""
 
-    def __init__(self, connection: "Connection", number: int, confirms: bool) -> None:
+    def __init__(self, number: int, frame_max: int, send: Callable[[bytes], None]) -> None:
         self._loop = asyncio.get_running_loop()
-        self.connection = connection
         self.ended: asyncio.Future[BrokerError] = self._loop.create_future()
-        self.on_parcel: Callable[[Parcel], None] = ignore
+        """Done as soon as it cannot be used."""
+        self.closed: asyncio.Future[None] = self._loop.create_future()
+        """Done once the broker has let go of it too, or the connection is gone."""
+        self.on_message: Callable[[AmqpMessage], None] = ignore
         self.on_confirm: Callable[[int, bool, bool], None] = ignore
         """With the tag, whether it stands for all before it too, and whether the broker took them."""
         self.on_end: Callable[[], None] = ignore
         self.queue = ""
         """What it consumes."""
-        self.most_in_frame = connection.client.connection_tune.frame_max - FRAME.size - 1
+        self.published = 0
+        """The tag of the last publish."""
         self._number = number
+        self._most_in_frame = frame_max - FRAME.size - 1
+        self._send = send
         self._consumer, self._prefetch = "", 1
-        self._opening = connection.start(connection.client.channel(number, confirms), self)
-        self._closing: asyncio.Future[None] | None = None
-        self._getting: asyncio.Future[int | None] | None = None
-        self._left: int | None = None
-        self._arriving = Parcel(self, 0, False, "", "")
+        self._requests: list[tuple[int, asyncio.Future[bytes]]] = []
+        self._arriving = AmqpMessage(self, 0, False, "", "")
         self._parts: list[bytes] = []
         self._missing = 0
+        self._get_answer = b""
         self._unacknowledged: dict[int, None] = {}
         self._finished: list[int] = []
+        # The broker takes a channel's frames in order, so nothing has to wait for the answer.
+        send(method_frame(number, Method.OPEN_CHANNEL, ""))
 
     async def __aenter__(self) -> Self:
-        try:
-            await self._unless_ended(self._opening)
-        except BaseException:
-            self.close()
-            raise
         return self
 
     async def __aexit__(self, failure: type[BaseException] | None, *_: object) -> None:
-        closing = self.close()
+        self.close()
         if failure is None:
-            ending: list[asyncio.Future[Any]] = [closing, self.connection.lost]
-            await asyncio.wait(ending, return_when=asyncio.FIRST_COMPLETED)
+            await asyncio.shield(self.closed)
 
-    async def _unless_ended(self, future: asyncio.Future[T]) -> T:
-        """Raises `BrokerError` once the channel has ended. The future is never cancelled."""
-        ending: list[asyncio.Future[Any]] = [future, self.ended]
-        if not (await asyncio.wait(ending, timeout=_ANSWER_SECONDS, return_when=asyncio.FIRST_COMPLETED))[0]:
-            self.end(BrokerError(f"it gave no answer in {_ANSWER_SECONDS} s; a queue may have no leader", NO_RESOURCES))
+    async def wait_for(self, future: asyncio.Future[Any], timeout: float | None = None) -> bool:
+        """Says whether the future is done in time. Raises `BrokerError` if the channel ends."""
+        await asyncio.wait([future, self.ended], timeout=timeout, return_when=asyncio.FIRST_COMPLETED)
         if self.ended.done():
             raise BrokerError(str(self.ended.result()), self.ended.result().code)
-        return future.result()
+        return future.done()
 
-    async def call(self, request: Frame) -> Any:
-        return await self._unless_ended(self.connection.start(self._request(request), self))
-
-    async def declare(self, queue: QueueSpec) -> None:
-        await self.call(requests.DeclareQueue(queue=queue.name, durable=True, arguments=queue.arguments))
-
-    async def inspect(self, queue: str) -> tuple[int, int]:
-        """How many messages are ready in it, and how many consumers it has."""
-        answer = await self.call(requests.DeclareQueue(queue=queue, passive=True))
-        return answer.message_count, answer.consumer_count
+    async def call(self, method: int, *fields: Field) -> bytes:
+        answer = self._loop.create_future()
+        self._requests.append((method + 1, answer))
+        self.send([method_frame(self._number, method, *fields)])
+        if not await self.wait_for(answer, ANSWER_SECONDS):
+            self.close(BrokerError(NO_ANSWER, RESOURCE_ERROR))
+            raise BrokerError(NO_ANSWER, RESOURCE_ERROR)
+        return bytes(answer.result())
 
     async def consume(self, queue: str, prefetch: int, *, exclusive: bool = False) -> None:
-        self.queue, self._consumer, self._prefetch = queue, new_id(), min(prefetch, MAX_PREFETCH)
-        await self.call(_Basic.Qos(prefetch_count=self._prefetch))
-        await self.call(requests.Consume(queue=queue, consumer_tag=self._consumer, exclusive=exclusive))
-
-    def stop_consuming(self) -> asyncio.Future[None]:
-        """And closes. The broker answers a cancel once earlier acknowledgements are stored; a close may drop them."""
-        return self.close(_Basic.Cancel(self._consumer))
+        self.queue, self._prefetch = queue, min(prefetch, MAX_PREFETCH)
+        await self.catch_up()
+        self._consumer = new_id()
+        await self.call(Method.CONSUME, RESERVED, queue, self._consumer, b"\4" if exclusive else b"\0", {})
 
     async def catch_up(self) -> None:
-        """Returns once all that the broker had sent on this channel has arrived."""
-        await self.call(_Basic.Qos(prefetch_count=self._prefetch))
+        """A round trip: all that either side sent on this channel before it has arrived."""
+        self._send_acks()
+        await self.call(Method.QOS, bytes(4), self._prefetch.to_bytes(2), b"\0")
 
-    async def get(self, queue: str) -> int | None:
-        """Brings one message to `on_parcel`, and says how many are left. None if there was none."""
-        self._getting = self._loop.create_future()
-        self.write([pamqp.frame.marshal(requests.Get(queue=queue), self._number)])
-        return await self._unless_ended(self._getting)
+    async def get(self, queue: str) -> int:
+        """Brings one message to `on_message`, if there is one, and says how many are left."""
+        self._send_acks()
+        return int.from_bytes((await self.call(Method.GET, RESERVED, queue, b"\0"))[-4:])
 
-    def write(self, frames: list[bytes]) -> None:
-        if not self.ended.done():
-            self.connection.write(frames)
+    def select_confirms(self) -> None:
+        self.send([method_frame(self._number, Method.SELECT_CONFIRMS, b"\0")])
 
     def publish_frames(self, exchange: str, routing_key: str, properties: bytes, body: bytes) -> list[bytes]:
-        """Of a mandatory publish, to `write`."""
-        number, step = self._number, self.most_in_frame
+        """Of a mandatory publish, to `send`."""
+        number, step = self._number, self._most_in_frame
         if len(properties) + 12 > step:
             raise LimitError(f"the headers and metadata do not fit in the broker's frame_max of {step + 8} bytes")
         address = short_text(exchange) + short_text(routing_key)
-        method = _PUBLISH.pack(METHOD, number, len(address) + 7, _Basic.Publish.index, 0)
-        header = _CONTENT.pack(HEADER, number, len(properties) + 12, _Basic.frame_id, 0, len(body))
-        frames = [method, address, b"\1", _END, header, properties, _END]
+        method = _PUBLISH.pack(METHOD, number, len(address) + 7, Method.PUBLISH, 0)
+        header = _CONTENT.pack(HEADER, number, len(properties) + 12, Method.PUBLISH >> 16, 0, len(body))
+        frames = [method, address, b"\1", END, header, properties, END]
         for start in range(0, len(body), step):
             part = body[start : start + step]
-            frames += (FRAME.pack(BODY, number, len(part)), part, _END)
+            frames += (FRAME.pack(BODY, number, len(part)), part, END)
+        self.published += 1
         return frames
 
-    def acknowledge(self, tag: int) -> None:
+    def send(self, frames: list[bytes]) -> None:
+        if frames and not self.ended.done():
+            self._send(b"".join(frames))
+
+    def ack(self, tag: int) -> None:
         """Sent together with the others of this turn of the loop."""
         del self._unacknowledged[tag]
         if not self._finished:
-            self._loop.call_soon(self.send_acknowledgements)
+            self._loop.call_soon(self._send_acks)
         self._finished.append(tag)
 
-    def send_acknowledgements(self) -> None:
-        """One frame for all that are older than any unfinished message, and one each for those behind a slow one."""
-        finished, self._finished = self._finished, []
-        oldest = next(iter(self._unacknowledged), 2**64)
-        tags = [(tag, False) for tag in finished if tag > oldest]
-        if len(tags) < len(finished):
-            tags.append((max(tag for tag in finished if tag < oldest), True))
-        if tags:
-            self.write([_ACK.pack(METHOD, self._number, 13, _Basic.Ack.index, *tag, _END) for tag in tags])
+    def requeue(self, tag: int) -> None:
+        del self._unacknowledged[tag]
+        self.send([method_frame(self._number, Method.REJECT, _TAG.pack(tag, True))])
 
-    def close(self, last: Frame | None = None) -> asyncio.Future[None]:
-        """After one last request, whose outcome is of no interest."""
-        if self._closing is None:
-            self.send_acknowledgements()
-            self.end(BrokerError("the channel was closed"))
-            self._closing = self.connection.start(self._close(last), self)
-        return self._closing
+    def close(self, error: BrokerError | None = None) -> None:
+        if self.ended.done():
+            return
+        self._send_acks()
+        if self._consumer and error is None:
+            # The broker answers a cancel once earlier acknowledgements are stored. A close alone may drop them.
+            self._send(method_frame(self._number, Method.CANCEL, self._consumer, b"\0"))
+        else:
+            self._send(method_frame(self._number, Method.CLOSE_CHANNEL, NORMAL_CLOSE))
+        self._end(error or BrokerError("the channel was closed"))
 
-    def end(self, error: BrokerError) -> None:
-        if not self.ended.done():
-            self.ended.set_result(error)
-            self.on_parcel = self.on_confirm = ignore
-            self.on_end()
+    def closed_by_broker(self, error: BrokerError) -> None:
+        self._end(error)
+        if not self.closed.done():
+            self.closed.set_result(None)
 
-    async def _request(self, request: Frame) -> Any:
-        return await cast(aiormq.Channel, await self._opening).rpc(request)
-
-    async def _close(self, last: Frame | None) -> None:
-        if last and self._is_open():
-            await self._request(last)
-        if self._is_open():
-            await (await self._opening).close()
-
-    def _is_open(self) -> bool:
-        return self.connection.channels.get(self._number) is self and not self.connection.lost.done()
-
-    def receive(self, kind: int, payload: bytes) -> bool:
-        """Says whether the frame was dealt with."""
+    def receive(self, kind: int, payload: bytes) -> None:
         if kind == METHOD:
-            return self._receive_method(payload)
+            self._receive_method(payload)
+            return
         if kind == HEADER:
             self._missing = self._arriving.size = int.from_bytes(payload[4:12])
             self._arriving.properties = payload[12:]
@@ -212,54 +184,62 @@ class Channel:
             self._parts.append(payload)
             self._missing -= len(payload)
         if not self._missing:
-            self._arrive()
-        return True
+            self._arriving.body = b"".join(self._parts)
+            self._parts.clear()
+            self.on_message(self._arriving)
+            if self._get_answer:
+                self._answer(Method.GET_OK, self._get_answer)
+                self._get_answer = b""
 
-    def _receive_method(self, payload: bytes) -> bool:
-        match int.from_bytes(payload[:4]):
-            case _Basic.Deliver.index:
-                self._expect(payload, 5 + payload[4])
-            case _Basic.Ack.index | _Basic.Nack.index as method:
-                self.on_confirm(int.from_bytes(payload[4:12]), bool(payload[12] & 1), method == _Basic.Ack.index)
-            case _Basic.Return.index:
-                self._arriving = Parcel(self, 0, False, *_read_address(payload, 7 + payload[6]))
-            case _Basic.GetOk.index:
-                self._expect(payload, 4)
-                self._left = int.from_bytes(payload[-4:])
-            case _Basic.GetEmpty.index:
-                self._answer_get()
-            case _Basic.Cancel.index:
-                self.end(BrokerError(f"the queue {self.queue!r} was deleted or is down", NOT_FOUND))
-            case commands.Channel.Close.index:
-                del self.connection.channels[self._number]
-                self.end(BrokerError(read_short_text(payload, 6)[0], int.from_bytes(payload[4:6])))
-                return False
-            case commands.Channel.CloseOk.index:
-                del self.connection.channels[self._number]
-                return False
-            case _:
-                return False
-        return True
+    def _receive_method(self, payload: bytes) -> None:
+        method = int.from_bytes(payload[:4])
+        if method == Method.DELIVER:
+            self._expect(payload, 5 + payload[4])
+        elif method in (Method.ACK, Method.NACK):
+            self.on_confirm(int.from_bytes(payload[4:12]), bool(payload[12] & 1), method == Method.ACK)
+        elif method == Method.RETURN:
+            self._arriving = AmqpMessage(self, 0, False, *_read_address(payload, 7 + payload[6]))
+        elif method == Method.GET_OK:
+            self._expect(payload, 4)
+            self._get_answer = payload
+        elif method == Method.GET_EMPTY:
+            self._answer(Method.GET_OK, b"")
+        elif method == Method.CANCEL:
+            self.close(BrokerError("the queue was deleted or is down, or an acknowledgement timed out", NOT_FOUND))
+        elif method == Method.CANCEL + 1:
+            self._send(method_frame(self._number, Method.CLOSE_CHANNEL, NORMAL_CLOSE))
+        elif method == Method.CLOSE_CHANNEL:
+            self._send(method_frame(self._number, method + 1))
+            self.closed_by_broker(BrokerError(read_short_text(payload, 6)[0], int.from_bytes(payload[4:6])))
+        elif method == Method.CLOSE_CHANNEL + 1:
+            self.closed_by_broker(BrokerError("the channel was closed"))
+        else:
+            self._answer(method, payload)
 
     def _expect(self, payload: bytes, at: int) -> None:
         tag, redelivered = _TAG.unpack_from(payload, at)
         self._unacknowledged[tag] = None
-        self._arriving = Parcel(self, tag, redelivered, *_read_address(payload, at + _TAG.size))
+        self._arriving = AmqpMessage(self, tag, redelivered, *_read_address(payload, at + _TAG.size))
 
-    def _arrive(self) -> None:
-        self._arriving.body = b"".join(self._parts)
-        self._parts.clear()
-        try:
-            self.on_parcel(self._arriving)
-        except OSError as error:
-            self.end(BrokerError(f"a message cannot be kept in the data folder: {error}", commands.Channel.Close.index))
-        if self._left is not None:
-            self._answer_get()
+    def _answer(self, method: int, payload: bytes) -> None:
+        if request := next((request for request in self._requests if request[0] == method), None):
+            self._requests.remove(request)
+            request[1].set_result(payload)
 
-    def _answer_get(self) -> None:
-        if self._getting:
-            self._getting.set_result(self._left)
-        self._getting = self._left = None
+    def _send_acks(self) -> None:
+        """One frame for all that are older than any unfinished message, and one each for those behind a slow one."""
+        finished, self._finished = self._finished, []
+        oldest = next(iter(self._unacknowledged), 2**64)
+        tags = [(tag, False) for tag in finished if tag > oldest]
+        if len(tags) < len(finished):
+            tags.append((max(tag for tag in finished if tag < oldest), True))
+        self.send([_ACK.pack(METHOD, self._number, 13, Method.ACK, *tag, END) for tag in tags])
+
+    def _end(self, error: BrokerError) -> None:
+        if not self.ended.done():
+            self.ended.set_result(error)
+            self.on_message = self.on_confirm = ignore
+            self.on_end()
 
 
 def _read_address(payload: bytes, at: int) -> tuple[str, str]:

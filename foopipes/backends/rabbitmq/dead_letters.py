@@ -6,24 +6,21 @@ import tempfile
 import time
 from collections import Counter
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterator
-from contextlib import contextmanager
 from functools import partial
 from typing import IO, NamedTuple
 
-from foopipes.api import DataFolder, DeadLetter, DeadLetters, LimitError, clock, limits, pack_letter, unpack_letter
-from foopipes.backends.rabbitmq.broker import Broker
-from foopipes.backends.rabbitmq.channel import Parcel
-from foopipes.backends.rabbitmq.locks import Locks
+from foopipes.api import DeadLetter, DeadLetters, LimitError, clock, limits, pack_letter, unpack_letter
+from foopipes.backends.rabbitmq.channel import AmqpMessage
+from foopipes.backends.rabbitmq.client import RabbitClient
 from foopipes.backends.rabbitmq.messages import OWN, TIME
 from foopipes.backends.rabbitmq.properties import Properties, read_properties, write_properties
-from foopipes.backends.rabbitmq.publisher import Publisher
-from foopipes.backends.rabbitmq.shelf import check_out
+from foopipes.backends.rabbitmq.publisher import to_queue
+from foopipes.backends.rabbitmq.storage import check_out
 
 log = logging.getLogger(__name__)
 
 _CONTENT_TYPE = "application/vnd.foopipes.dead-letter"
 _PIPELINE = OWN + "pipeline"
-_WHAT = "give the dead letters"
 _COUNTS_LAST_SECONDS = 300
 
 
@@ -36,12 +33,9 @@ class _Label(NamedTuple):
 
 
 class RabbitDeadLetters(DeadLetters):
-    def __init__(self, broker: Broker, publisher: Publisher, locks: Locks, data: DataFolder) -> None:
-        self._broker = broker
-        self._publisher = publisher
-        self._locks = locks
-        self._data = data
-        self._queues = broker.layout.dead, broker.layout.unrouted
+    def __init__(self, client: RabbitClient) -> None:
+        self._client = client
+        self._queues = client.layout.dead, client.layout.unrouted
         self._counts: dict[str | None, int] = {}
         self._counts_hold_for: object = None
 
@@ -50,16 +44,16 @@ class RabbitDeadLetters(DeadLetters):
         properties = write_properties(Properties(_CONTENT_TYPE, headers=headers, message_id=letter.id))
         queue = self._queues[letter.reason == "unrouted"]
         try:
-            await self._publisher.to_queue(queue, properties, pack_letter(letter), letter.id)
+            await self._client.publisher.put(to_queue(queue, properties, pack_letter(letter)))
         except LimitError as error:
             log.warning("the dead letter %s is kept in the data folder: %s", letter.id, error)
-            await self._data.queue.dead_letters.add(letter)
+            await self._client.data.backend.dead_letters.add(letter)
         self._counts_hold_for = None
 
     async def browse(
         self, *, ids: Collection[str] | None = None, pipeline: str | None = None
     ) -> AsyncIterator[DeadLetter]:
-        with self._spool() as spool:
+        with tempfile.TemporaryFile(dir=self._client.data.path) as spool:
             for letter in _letters(spool, await self._copy(spool, ids, pipeline)):
                 yield letter
                 await asyncio.sleep(0)
@@ -73,8 +67,8 @@ class RabbitDeadLetters(DeadLetters):
     ) -> int:
         agreed: set[str] = set()
         # Nothing is checked out while `before` runs, so it may take any time. The lock is against a double replay.
-        async with self._locks.hold("removal"):
-            with self._spool() as spool:
+        async with self._client.locks.hold("removal"):
+            with tempfile.TemporaryFile(dir=self._client.data.path) as spool:
                 places = await self._copy(spool, ids, pipeline)
                 try:
                     for letter in _letters(spool, places):
@@ -82,29 +76,25 @@ class RabbitDeadLetters(DeadLetters):
                             agreed.add(letter.id)
                         await asyncio.sleep(0)
                 finally:
-                    discarding = self._broker.spawn(self._discard({label for label in places if label.id in agreed}))
+                    labels = {label for label in places if label.id in agreed}
+                    discarding = self._client.supervisor.spawn(self._discard(labels))
                     if not _is_cancelling():
                         await asyncio.shield(discarding)
         return len(agreed)
 
     async def counts(self) -> dict[str | None, int]:
         """Reads the letters again only if their number has changed, or after some minutes."""
-        sizes = [await self._broker.ready_in(queue.name) for queue in self._queues]
+        sizes = [await self._client.management.ready_in(queue.name) for queue in self._queues]
         if (now := (sizes, time.monotonic() // _COUNTS_LAST_SECONDS)) != self._counts_hold_for:
             pipelines: dict[str, str | None] = {}
 
-            def note(label: _Label, _: Parcel) -> bool:
+            def note(label: _Label, _: AmqpMessage) -> bool:
                 pipelines[label.id] = label.pipeline
                 return False
 
             await self._visit(note)
             self._counts, self._counts_hold_for = Counter(pipelines.values()), now
         return dict(self._counts)
-
-    @contextmanager
-    def _spool(self) -> Iterator[IO[bytes]]:
-        with tempfile.TemporaryFile(dir=self._data.path) as spool:
-            yield spool
 
     async def _copy(
         self, spool: IO[bytes], ids: Collection[str] | None, pipeline: str | None
@@ -113,9 +103,9 @@ class RabbitDeadLetters(DeadLetters):
         chosen = None if ids is None else set(ids)
         places: dict[_Label, tuple[int, int]] = {}
 
-        def copy(label: _Label, parcel: Parcel) -> bool:
+        def copy(label: _Label, message: AmqpMessage) -> bool:
             if (chosen is None or label.id in chosen) and pipeline in (None, label.pipeline) and label not in places:
-                places[label] = spool.tell(), spool.write(parcel.body)
+                places[label] = spool.tell(), spool.write(message.body)
             return False
 
         await self._visit(copy)
@@ -126,31 +116,31 @@ class RabbitDeadLetters(DeadLetters):
             await self._visit(lambda label, _: label in labels)
             self._counts_hold_for = None
 
-    async def _visit(self, discards: Callable[[_Label, Parcel], bool]) -> None:
+    async def _visit(self, discards: Callable[[_Label, AmqpMessage], bool]) -> None:
         """A letter is visited again if the connection is lost on the way."""
-        await self._broker.persist(_WHAT, partial(self._visit_once, discards))
+        await self._client.sockets.retry_forever("read the dead letters", partial(self._visit_once, discards))
 
-    async def _visit_once(self, discards: Callable[[_Label, Parcel], bool]) -> None:
-        def visit(parcel: Parcel) -> None:
-            if (label := _label_of(parcel)) and discards(label, parcel):
-                tags.append(parcel.tag)
+    async def _visit_once(self, discards: Callable[[_Label, AmqpMessage], bool]) -> None:
+        def visit(message: AmqpMessage) -> None:
+            if (label := _label_of(message)) and discards(label, message):
+                tags.append(message.tag)
 
-        async with self._locks.hold("dead") as connection:
+        async with self._client.locks.hold("dead") as lock:
             for queue in self._queues:
                 tags: list[int] = []
-                async with connection.channel() as channel:
-                    await check_out(channel, queue, visit)
+                await self._client.management.declare(queue)
+                async with lock.channel() as channel:
+                    await check_out(channel, queue.name, visit)
                     for tag in tags:
-                        channel.acknowledge(tag)
+                        channel.ack(tag)
                     if tags:
                         # The broker answers a get once the acknowledgements before it are stored.
-                        channel.send_acknowledgements()
                         await channel.get(queue.name)
 
 
-def _label_of(parcel: Parcel) -> _Label | None:
+def _label_of(message: AmqpMessage) -> _Label | None:
     """None for what is no letter, or has expired behind a newer one."""
-    properties = read_properties(parcel.properties)
+    properties = read_properties(message.properties)
     if properties.content_type != _CONTENT_TYPE:
         return None
     label = _Label(properties.headers[TIME], properties.message_id, properties.headers.get(_PIPELINE))

@@ -7,9 +7,9 @@ queue `due`, and whichever replica gets it sends it to the longest delay that is
 import asyncio
 import heapq
 import logging
-from collections.abc import Callable, Sequence
-from functools import partial
-from pathlib import Path
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
+from contextlib import suppress
+from typing import Any
 
 import msgspec
 from msgspec.structs import replace
@@ -21,22 +21,24 @@ from foopipes.api import (
     FoopipesError,
     Item,
     Message,
+    Outbox,
+    Outgoing,
+    Packet,
+    UnroutedError,
     clock,
     dump_json,
     limits,
     new_id,
-    pack_body,
-    pack_context,
-    unpack_message,
+    unpack,
 )
-from foopipes.backends.rabbitmq.broker import Broker
-from foopipes.backends.rabbitmq.channel import MAX_PREFETCH, Parcel
+from foopipes.backends.rabbitmq.channel import MAX_PREFETCH, AmqpMessage
+from foopipes.backends.rabbitmq.client import RabbitClient
 from foopipes.backends.rabbitmq.inbox import Inbox
 from foopipes.backends.rabbitmq.layout import DELAY_STEPS
 from foopipes.backends.rabbitmq.messages import check_headers
 from foopipes.backends.rabbitmq.properties import Properties, write_properties
-from foopipes.backends.rabbitmq.publisher import Outgoing, Publisher
-from foopipes.backends.rabbitmq.shelf import FORMAT_VERSION, Versioned
+from foopipes.backends.rabbitmq.publisher import AmqpPublish
+from foopipes.backends.rabbitmq.storage import FORMAT_VERSION, Versioned, read_stored
 
 log = logging.getLogger(__name__)
 
@@ -45,19 +47,18 @@ _LAST_STRETCH_SECONDS = 0.25
 _IN_TRANSIT_SECONDS = 0.3
 _MOST_HELD_BYTES = 32 * limits.MIB
 _PROPERTIES = write_properties(Properties("application/vnd.foopipes.deferred"))
+_RELAY = "pass deferred messages on"
 
 
-class Route(msgspec.Struct, frozen=True):
-    """Where a message is published."""
-
-    service: str
+class _DeferredRoute(msgspec.Struct):
+    service: str | None
     exchange: str
     pipelines: Sequence[str]
 
 
 class _Deferred(Versioned):
     due: float
-    route: Route
+    route: _DeferredRoute
     id: str
     topic: str
     time: float
@@ -66,44 +67,45 @@ class _Deferred(Versioned):
     body: bytes
     binary: bool
 
-    def message(self) -> Message:
-        data = self.body if self.binary else msgspec.json.decode(self.body)
-        message = unpack_message(self.id, self.topic, self.time, data, self.context)
-        return replace(message, headers=msgspec.json.decode(self.headers))
+    def packet(self) -> Packet:
+        headers = msgspec.json.decode(self.headers)
+        return Packet(self.id, self.topic, self.time, self.body, self.binary, self.context, headers)
 
 
 class Delays:
     def __init__(
         self,
-        broker: Broker,
-        publisher: Publisher,
-        folder: Path,
+        client: RabbitClient,
+        service: str,
         dead_letters: DeadLetters,
-        publish: Callable[[Message, Route], asyncio.Future[None]],
+        write: Callable[[Sequence[Outgoing]], Awaitable[Sequence[Exception | None]]],
     ) -> None:
-        self._broker = broker
-        self._publisher = publisher
+        self.exchanges: dict[str | None, str] = {}
+        """Of the group's other services, whose deferred messages come here too."""
+        self._client = client
+        self._service = service
         self._dead_letters = dead_letters
-        self._publish = publish
-        self._ladder = tuple(map(broker.layout.delay, DELAY_STEPS))
-        self._inbox = Inbox(broker, folder, MAX_PREFETCH)
-        self._nearly_due: list[tuple[float, int, Parcel, _Deferred]] = []
+        self._outbox = Outbox(write, client.supervisor)
+        self._ladder = tuple(map(client.layout.delay, DELAY_STEPS))
+        self._inbox = Inbox(client, MAX_PREFETCH)
+        self._nearly_due: list[tuple[float, int, AmqpMessage, _Deferred]] = []
         self._arrivals = self._held_bytes = 0
         self._timer: asyncio.TimerHandle | None = None
         self._relaying: asyncio.Task[None] | None = None
+        self._settling: set[asyncio.Task[None]] = set()
 
     def start(self) -> None:
         if self._relaying is None:
-            self._inbox.listen([self._broker.layout.due.name])
-            self._relaying = self._broker.spawn(self._relay())
+            self._inbox.listen([self._client.layout.due.name])
+            self._relaying = self._client.supervisor.keep_running(_RELAY, self._relay)
 
-    def defer(self, message: Message, route: Route, seconds: float) -> asyncio.Future[None]:
-        check_headers(message)
-        due = clock.now() + seconds
-        headers = dump_json(dict(message.headers) if message.headers else None)
-        about = (message.id, message.topic, message.time, headers, pack_context(message))
-        deferred = _Deferred(FORMAT_VERSION, due, route, *about, *pack_body(message.item))
-        return self._wait(due, msgspec.msgpack.encode(deferred))
+    def defer(self, outgoing: Outgoing) -> AmqpPublish:
+        packet, due = outgoing.packet, clock.now() + outgoing.defer
+        check_headers(packet)
+        route = _DeferredRoute(outgoing.service, self._client.layout.exchange, list(outgoing.pipelines))
+        headers = dump_json(dict(packet.headers) if packet.headers else None)
+        about = packet.id, packet.topic, packet.time, headers, packet.context, packet.body, packet.binary
+        return self._to_delay(due, msgspec.msgpack.encode(_Deferred(FORMAT_VERSION, due, route, *about)))
 
     async def is_empty(self) -> bool:
         """Of the whole group, since nobody knows yet who will get a deferred message."""
@@ -116,81 +118,91 @@ class Delays:
         return not any(counts) and arrivals == self._arrivals
 
     async def close(self) -> None:
-        if self._relaying:
-            self._relaying.cancel()
-        if self._timer:
-            self._timer.cancel()
+        for work in self._relaying, self._timer:
+            if work:
+                work.cancel()
         # One that is published and not yet acknowledged would be published again.
-        await self._publisher.finish()
+        await self._client.sockets.wait_on_shutdown(*self._settling)
         await self._inbox.close()
 
     async def _count(self) -> list[int]:
-        counts = []
+        management, counts = self._client.management, []
         for queue in self._ladder:
-            if (found := await self._broker.inspect(queue.name)) is None:
+            if (found := await management.count(queue.name)) is None:
                 break
-            counts.append(found[0])
-        return [*counts, await self._broker.ready_in(self._broker.layout.due.name) + await self._inbox.count()]
+            counts.append(found.ready)
+        return [*counts, await management.ready_in(self._client.layout.due.name) + await self._inbox.count()]
 
-    def _steps_within(self, due: float) -> int:
-        left = (due - clock.now() - _LAST_STRETCH_SECONDS) * 1000
-        return sum(step <= left for step in DELAY_STEPS)
-
-    def _wait(self, due: float, body: bytes) -> asyncio.Future[None]:
+    def _to_delay(self, due: float, body: bytes) -> AmqpPublish:
         # A delay queue is declared with all shorter ones, so the first that is missing ends the ladder.
-        needs = self._ladder[: self._steps_within(due)] or (self._broker.layout.due,)
-        return self._publisher.submit(Outgoing("", needs[-1].name, _PROPERTIES, body, needs=needs))
+        needs = self._ladder[: _steps_within(due)] or (self._client.layout.due,)
+        return AmqpPublish("", needs[-1].name, _PROPERTIES, body, needs)
 
     async def _relay(self) -> None:
+        self._client.supervisor.recovered(_RELAY)
         while True:
-            await self._broker.until(lambda: self._held_bytes < _MOST_HELD_BYTES)
-            for parcel in await self._inbox.take(MAX_PREFETCH):
-                self._held_bytes += parcel.size
+            await self._client.sockets.until(lambda: self._held_bytes < _MOST_HELD_BYTES)
+            for message in await self._inbox.take(MAX_PREFETCH):
+                self._held_bytes += message.size
                 self._arrivals += 1
                 try:
-                    msgspec.msgpack.decode(parcel.body, type=Versioned).check("a deferred message")
-                    deferred = msgspec.msgpack.decode(parcel.body, type=_Deferred)
-                except (FoopipesError, msgspec.DecodeError) as error:
-                    self._broker.spawn(self._give_up(parcel, None, error))
+                    deferred = read_stored(message, _Deferred, msgspec.msgpack.decode)
+                except FoopipesError as error:
+                    self._settle(message, self._give_up(message, None, error))
                     continue
-                if self._steps_within(deferred.due):
-                    self._follow(self._wait(deferred.due, parcel.body), parcel, deferred)
+                if _steps_within(deferred.due):
+                    self._settle(message, self._pass_on(message, deferred, is_due=False))
                 else:
-                    heapq.heappush(self._nearly_due, (deferred.due, self._arrivals, parcel, deferred))
-            self._release()
+                    heapq.heappush(self._nearly_due, (deferred.due, self._arrivals, message, deferred))
+            self._release_due()
 
-    def _release(self) -> None:
+    def _release_due(self) -> None:
         if self._timer:
             self._timer.cancel()
         while self._nearly_due:
             if (left := self._nearly_due[0][0] - clock.now()) > 0:
-                self._timer = asyncio.get_running_loop().call_later(left, self._release)
+                self._timer = asyncio.get_running_loop().call_later(left, self._release_due)
                 return
-            *_, parcel, deferred = heapq.heappop(self._nearly_due)
-            try:
-                self._follow(self._publish(deferred.message(), deferred.route), parcel, deferred)
-            except FoopipesError as error:
-                self._broker.spawn(self._give_up(parcel, None, error))
+            *_, message, deferred = heapq.heappop(self._nearly_due)
+            self._settle(message, self._pass_on(message, deferred, is_due=True))
 
-    def _follow(self, publishing: asyncio.Future[None], parcel: Parcel, deferred: _Deferred) -> None:
-        publishing.add_done_callback(partial(self._published, parcel, deferred))
+    def _settle(self, message: AmqpMessage, work: Coroutine[Any, Any, None]) -> None:
+        """Acknowledges it once `work` has put it somewhere else."""
 
-    def _published(self, parcel: Parcel, deferred: _Deferred, publishing: asyncio.Future[None]) -> None:
-        if publishing.cancelled():
-            return
-        if error := publishing.exception():
-            self._broker.spawn(self._give_up(parcel, deferred, error))
-        else:
-            self._settle(parcel)
+        def done(task: asyncio.Task[None]) -> None:
+            self._settling.discard(task)
+            if not task.cancelled() and not task.exception():
+                self._inbox.ack(message)
+            self._held_bytes -= message.size
+            self._client.sockets.notify()
 
-    async def _give_up(self, parcel: Parcel, deferred: _Deferred | None, error: BaseException) -> None:
-        log.error("a deferred message is kept as a dead letter: %s", error)
-        message = deferred.message() if deferred else Message(new_id(), "", Item(parcel.body), clock.now())
-        letter = DeadLetter.unrouted(message, deferred.route.service if deferred else "")
-        await self._dead_letters.add(replace(letter, error=Failure(str(error), type(error).__name__)))
-        self._settle(parcel)
+        self._settling.add(task := self._client.supervisor.spawn(work))
+        task.add_done_callback(done)
 
-    def _settle(self, parcel: Parcel) -> None:
-        self._inbox.acknowledge(parcel)
-        self._held_bytes -= parcel.size
-        self._broker.notify()
+    async def _pass_on(self, message: AmqpMessage, deferred: _Deferred, *, is_due: bool) -> None:
+        route = deferred.route
+        if route.service != self._service:
+            self.exchanges[route.service] = route.exchange
+        try:
+            if is_due:
+                await self._outbox.submit(Outgoing(deferred.packet(), route.pipelines, route.service))
+            else:
+                await self._client.publisher.put(self._to_delay(deferred.due, message.body))
+        except (FoopipesError, ValueError) as error:
+            await self._give_up(message, deferred, error)
+
+    async def _give_up(self, message: AmqpMessage, deferred: _Deferred | None, error: Exception) -> None:
+        kept, service = Message(new_id(), "", Item(message.body), clock.now()), self._service
+        if deferred:
+            with suppress(FoopipesError, ValueError):
+                kept, service = unpack(deferred.packet()), deferred.route.service or service
+        letter = DeadLetter.unrouted(kept, service)
+        if not isinstance(error, UnroutedError):
+            log.error("a deferred message is kept as a dead letter: %s", error)
+            letter = replace(letter, error=Failure(str(error), type(error).__name__))
+        await self._dead_letters.add(letter)
+
+
+def _steps_within(due: float) -> int:
+    left = (due - clock.now() - _LAST_STRETCH_SECONDS) * 1000
+    return sum(step <= left for step in DELAY_STEPS)

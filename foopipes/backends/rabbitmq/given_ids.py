@@ -7,7 +7,7 @@ gets a new id instead. The data folder notes it while the message runs, for a re
 import asyncio
 
 from foopipes.api import Address, Documents, new_id
-from foopipes.backends.rabbitmq.channel import Parcel
+from foopipes.backends.rabbitmq.channel import AmqpMessage
 from foopipes.backends.rabbitmq.messages import fingerprint
 
 # Most runs are over sooner, and cost no write.
@@ -22,8 +22,8 @@ class GivenIds:
         self._loaded = False
         self._unclaimed: dict[str, list[str]] = {}
         """By fingerprint: the ids of messages that an earlier consumer did not finish."""
-        self._unnoted: dict[Parcel, str] = {}
-        self._noted: dict[Parcel, Address] = {}
+        self._unnoted: dict[AmqpMessage, str] = {}
+        self._noted: dict[AmqpMessage, Address] = {}
         self._timer: asyncio.TimerHandle | None = None
 
     async def load(self) -> None:
@@ -33,10 +33,10 @@ class GivenIds:
                 self._unclaimed.setdefault(content, []).append(given)
             self._loaded = True
 
-    def give(self, parcel: Parcel) -> str:
-        unclaimed = self._unclaimed.get(fingerprint(parcel)) if parcel.redelivered else None
-        given = self._unnoted[parcel] = unclaimed.pop() if unclaimed else new_id()
-        if parcel.redelivered:
+    def give(self, message: AmqpMessage) -> str:
+        unclaimed = self._unclaimed.get(fingerprint(message)) if message.redelivered else None
+        given = self._unnoted[message] = unclaimed.pop() if unclaimed else new_id()
+        if message.redelivered:
             # It may be what crashed the process, and crashes are counted by id.
             self.remember()
         elif self._timer is None:
@@ -47,14 +47,14 @@ class GivenIds:
         if self._timer:
             self._timer.cancel()
         notes = {
-            parcel: Address(f"{fingerprint(parcel)}.{given}", self._queue) for parcel, given in self._unnoted.items()
+            message: Address(f"{fingerprint(message)}.{given}", self._queue) for message, given in self._unnoted.items()
         }
         self._noted |= notes
         self._unnoted, self._timer = {}, None
         return [self._notes.put(address, None, ttl=_KEPT_SECONDS) for address in notes.values()]
 
-    def forget(self, parcel: Parcel) -> asyncio.Future[None] | None:
+    def forget(self, message: AmqpMessage) -> asyncio.Future[None] | None:
         """The acknowledgement waits for this, or a crash between the two would leave the id to another message."""
-        self._unnoted.pop(parcel, None)
-        address = self._noted.pop(parcel, None)
+        self._unnoted.pop(message, None)
+        address = self._noted.pop(message, None)
         return self._notes.delete(address) if address else None

@@ -3,39 +3,46 @@
 import asyncio
 import logging
 from collections.abc import Collection
-from contextlib import AsyncExitStack, suppress
+from contextlib import suppress
 from functools import partial
-from pathlib import Path
 
-from foopipes.backends.rabbitmq.broker import Broker
-from foopipes.backends.rabbitmq.buffer import Buffer
-from foopipes.backends.rabbitmq.channel import NOT_FOUND, BrokerError, Channel, Parcel
-from foopipes.backends.rabbitmq.locks import STANDBY_SECONDS, Locks
+from foopipes.backends.rabbitmq.buffer import SpillBuffer
+from foopipes.backends.rabbitmq.channel import AmqpChannel, AmqpMessage
+from foopipes.backends.rabbitmq.client import RabbitClient
+from foopipes.backends.rabbitmq.locks import TokenLock
+from foopipes.backends.rabbitmq.management import outlast_deletion
 from foopipes.backends.rabbitmq.orphans import Orphans
+from foopipes.backends.rabbitmq.sockets import through_reconnects
+from foopipes.backends.rabbitmq.wire import NOT_FOUND, RESOURCE_ERROR, BrokerError
 
 log = logging.getLogger(__name__)
 
+_STANDBY_SECONDS = 2
+
 
 class Inbox:
-    def __init__(self, broker: Broker, folder: Path, prefetch: int) -> None:
-        self._broker = broker
+    def __init__(self, client: RabbitClient, prefetch: int) -> None:
+        self._client = client
         self._prefetch = prefetch
         self._feeds: list[asyncio.Task[None]] = []
-        self._consuming: set[Channel] = set()
-        self._buffer = Buffer(folder)
+        self._consuming: set[AmqpChannel] = set()
+        self._buffer = SpillBuffer(client.data.path)
         self._arrived = asyncio.Event()
-        self._in_hand: set[Parcel] = set()
+        self._in_hand: set[AmqpMessage] = set()
         self._orphans = Orphans()
 
-    def listen(self, queues: Collection[str], *, turns: Locks | None = None) -> None:
-        """Replaces the queues that it takes from. With `turns`, each only while no other replica does."""
+    def listen(self, queues: Collection[str], lock: str | None = None) -> None:
+        """Replaces the queues that it takes from. With `lock`, it takes only while no other replica does."""
         self._stop()
-        self._feeds = [self._broker.spawn(self._feed_forever(queue, turns)) for queue in queues]
+        if lock is not None and self._client.layout.declare:
+            self._feeds = [self._client.supervisor.spawn(self._feed_in_turn(queue, lock)) for queue in queues]
+        else:
+            self._feeds = [self._start_feed(queue, None, exclusive=lock is not None) for queue in queues]
 
     def consumes(self, queue: str) -> bool:
         return any(channel.queue == queue for channel in self._consuming)
 
-    async def take(self, most: int) -> list[Parcel]:
+    async def take(self, most: int) -> list[AmqpMessage]:
         while not self._buffer:
             self._arrived.clear()
             await self._arrived.wait()
@@ -43,12 +50,12 @@ class Inbox:
         self._in_hand.update(batch)
         return batch
 
-    def acknowledge(self, parcel: Parcel) -> None:
-        self._in_hand.remove(parcel)
-        if parcel.channel.ended.done():
-            self._orphans.finish(parcel)
+    def ack(self, message: AmqpMessage) -> None:
+        self._in_hand.remove(message)
+        if message.channel.ended.done():
+            self._orphans.finish(message)
         else:
-            parcel.channel.acknowledge(parcel.tag)
+            message.channel.ack(message.tag)
 
     async def count(self) -> int:
         """Of those that have left the broker's count and are not acknowledged."""
@@ -58,68 +65,72 @@ class Inbox:
         return len(self._buffer) + len(self._in_hand)
 
     async def close(self) -> None:
-        if closing := self._stop():
-            await self._broker.briefly("reading", asyncio.gather(*closing, return_exceptions=True))
+        closing = [channel.closed for channel in self._consuming]
+        self._stop()
+        await self._client.sockets.wait_on_shutdown(*closing, *self._feeds)
 
-    def _stop(self) -> list[asyncio.Future[None]]:
-        closing = [channel.stop_consuming() for channel in list(self._consuming)]
+    def _stop(self) -> None:
+        for channel in list(self._consuming):
+            channel.close()
         for feed in self._feeds:
             feed.cancel()
-        return closing
 
-    async def _feed_forever(self, queue: str, turns: Locks | None) -> None:
-        what = f"let the queue {queue!r} be consumed"
-        await self._broker.persist(what, partial(self._feed, what, queue, turns))
-
-    async def _feed(self, what: str, queue: str, turns: Locks | None) -> None:
-        try:
-            await self._broker.bound.wait()
-            async with self._broker.channel() as channel:
-                channel.on_parcel, channel.on_end = self._arrive, partial(self._abandon, channel)
-                if turns:
-                    await self._consume_in_turn(what, channel, queue, turns)
-                else:
-                    await self._consume(channel, queue)
-                self._broker.works(what)
-                error = await asyncio.shield(channel.ended)
-                if error.code:
-                    log.warning("RabbitMQ took back the messages of %r, which is consumed anew: %s", queue, error)
-                raise error
-        except BrokerError as error:
-            if error.code == NOT_FOUND and self._broker.layout.owns(queue):
-                await self._broker.outlast_deletion(queue)
-                self._broker.on_doubt()
-            raise
-
-    async def _consume_in_turn(self, what: str, channel: Channel, queue: str, turns: Locks) -> None:
-        """A consumer leaves the count as its messages go back, so whoever finds none starts with the oldest message."""
-        declare = self._broker.layout.declare
+    async def _feed_in_turn(self, queue: str, name: str) -> None:
         while True:
-            if not (await channel.inspect(queue))[1]:
-                async with AsyncExitStack() as stack:
-                    if declare:
-                        await stack.enter_async_context(turns.hold(f"turn.{queue}"))
-                    if not (await channel.inspect(queue))[1]:
-                        await self._consume(channel, queue, exclusive=not declare)
-                        return
-            self._broker.works(what)
-            await asyncio.sleep(STANDBY_SECONDS)
+            async with self._client.locks.share(f"turn.{name}") as lock, lock.consumers[queue]:
+                feed = self._start_feed(queue, lock)
+                try:
+                    await asyncio.shield(lock.lost)
+                finally:
+                    feed.cancel()
 
-    async def _consume(self, channel: Channel, queue: str, *, exclusive: bool = False) -> None:
-        # First, since messages arrive before the request returns.
-        if not channel.ended.done():
-            self._consuming.add(channel)
+    def _start_feed(self, queue: str, lock: TokenLock | None, *, exclusive: bool = False) -> asyncio.Task[None]:
+        what = f"consume the queue {queue!r}"
+        feed = partial(self._feed, what, queue, lock, exclusive)
+        return self._client.supervisor.keep_running(what, partial(through_reconnects, feed))
+
+    async def _feed(self, what: str, queue: str, lock: TokenLock | None, exclusive: bool) -> None:
+        sockets = self._client.sockets
+        while True:
+            await sockets.until(lambda: sockets.bound)
+            try:
+                async with (lock or await sockets.consuming()).channel() as channel:
+                    await self._consume(channel, queue, exclusive)
+                    sockets.supervisor.recovered(what)
+                    raise await asyncio.shield(channel.ended)
+            except BrokerError as error:
+                if error.code == NOT_FOUND and self._client.layout.owns(queue):
+                    await outlast_deletion()
+                    sockets.on_topology_lost()
+                if exclusive and "in exclusive use" in str(error):
+                    sockets.supervisor.recovered(what)
+                    await asyncio.sleep(_STANDBY_SECONDS)
+                elif "timed out" in str(error) and error.code:
+                    log.warning("RabbitMQ took back the messages of %r, which is consumed anew: %s", queue, error)
+                    await asyncio.shield(channel.closed)
+                else:
+                    raise
+
+    async def _consume(self, channel: AmqpChannel, queue: str, exclusive: bool) -> None:
+        channel.on_message, channel.on_end = self._arrive, partial(self._abandon, channel)
+        self._consuming.add(channel)  # first, since messages arrive before the request returns
         await channel.consume(queue, self._prefetch, exclusive=exclusive)
+        if exclusive and (found := await self._client.management.count(queue)) and found.consumers > 1:
+            log.warning("%r has other consumers, so order is kept only if it has a single active consumer", queue)
 
-    def _arrive(self, parcel: Parcel) -> None:
-        if not (parcel.redelivered and self._orphans.adopt(parcel)):
-            self._buffer.add(parcel)
-            self._arrived.set()
+    def _arrive(self, message: AmqpMessage) -> None:
+        if message.redelivered and self._orphans.adopt(message):
+            return
+        try:
+            self._buffer.add(message)
+        except OSError as error:
+            message.channel.close(BrokerError(f"a message cannot be kept in the data folder: {error}", RESOURCE_ERROR))
+        self._arrived.set()
 
-    def _abandon(self, channel: Channel) -> None:
+    def _abandon(self, channel: AmqpChannel) -> None:
         """The broker has taken back all that came on this channel, and will deliver it again."""
         self._consuming.discard(channel)
         self._buffer.drop(channel)
-        for parcel in self._in_hand:
-            if parcel.channel is channel:
-                self._orphans.add(parcel)
+        for message in self._in_hand:
+            if message.channel is channel:
+                self._orphans.add(message)

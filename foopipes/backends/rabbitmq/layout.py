@@ -32,7 +32,10 @@ class Layout:
     declare: bool
 
     def owns(self, queue: str) -> bool:
-        return queue.startswith((f"{self.group}.", f"{self.group}:"))
+        return self.declare and queue.startswith((f"{self.group}.", f"{self.group}:"))
+
+    def is_pipelines(self, queue: str) -> bool:
+        return queue.startswith(f"{self.group}.")
 
     def pipeline(self, pipeline: str) -> QueueSpec:
         name = checked_name(f"{self.group}.{pipeline}", "the queue name made of the group and the pipeline's id")
@@ -72,7 +75,8 @@ class Layout:
         return self._own(f"lease.{_short(name)}")
 
     def lock(self, name: str) -> QueueSpec:
-        return QueueSpec(f"{self.group}:lock.{_short(name)}", {"x-queue-type": "classic", "x-max-length": 0})
+        # The limit drops the spare tokens that are sent while nobody takes them.
+        return self._own(f"token.{_short(name)}", {"x-single-active-consumer": True, "x-max-length": 1})
 
     def _own(self, name: str, arguments: dict[str, Any] | None = None) -> QueueSpec:
         return QueueSpec(f"{self.group}:{name}", _QUORUM | (arguments or {}))

@@ -1,89 +1,213 @@
-"""Locks between replicas. Each is an exclusive queue, which the broker deletes with its connection."""
+"""Locks between replicas. Each is a quorum queue with a single active consumer, and one message: the token.
+
+The broker delivers to one consumer only, so whoever gets a token holds the lock, and the next is told by getting it.
+Tokens need not be unique for that. Every contender sends one, so there is never none, and the holder acknowledges
+all but the newest.
+"""
 
 import asyncio
-import itertools
 from collections import defaultdict
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
-from functools import partial
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 
-from foopipes.api import UnroutedError, backoff
-from foopipes.backends.rabbitmq import requests
-from foopipes.backends.rabbitmq.broker import Broker
-from foopipes.backends.rabbitmq.channel import LOCKED, BrokerError, Channel
-from foopipes.backends.rabbitmq.connection import Connection
-from foopipes.backends.rabbitmq.layout import QueueSpec
+from foopipes.api import Host
+from foopipes.backends.rabbitmq.channel import AmqpChannel, AmqpMessage
+from foopipes.backends.rabbitmq.endpoint import HEARTBEAT_SECONDS
+from foopipes.backends.rabbitmq.layout import Layout, QueueSpec
+from foopipes.backends.rabbitmq.management import Management
 from foopipes.backends.rabbitmq.properties import Properties, write_properties
-from foopipes.backends.rabbitmq.publisher import Outgoing, Publisher
+from foopipes.backends.rabbitmq.publisher import Publisher, to_queue
+from foopipes.backends.rabbitmq.sockets import Sockets
+from foopipes.backends.rabbitmq.stream import SHUTDOWN_SECONDS
+from foopipes.backends.rabbitmq.wire import BrokerError
 
-STANDBY_SECONDS = 1.0
-"""How often a replica that waits its turn looks. AMQP has no way to be told."""
+_PROPERTIES = write_properties(Properties("application/vnd.foopipes.token"))
+_RELEASED = b"released"
+"""The body of a token that was sent after its holder had handed back everything else."""
+_TAKEOVER_SECONDS = 2
+"""After any other end of a holder, each queue takes its messages back by itself, and may be later than the lock's."""
+_DELIVERY_SECONDS = 1
+# In heartbeats. The broker waits two for a silent client, so a holder gives up before the next one starts.
+_RENEW_AFTER, _LOST_AFTER = 0.2, 1.5
 
-_EAGER_ATTEMPTS = 5
-_PROBE_SECONDS = 5
 
+class TokenLock:
+    """One try for a lock, and the holding of it. Once lost, it is not taken again."""
 
-class Locks:
-    def __init__(self, broker: Broker, publisher: Publisher) -> None:
-        self._broker = broker
+    def __init__(
+        self, sockets: Sockets, management: Management, publisher: Publisher, queue: QueueSpec, wait: bool
+    ) -> None:
+        self._loop = asyncio.get_running_loop()
+        self.lost: asyncio.Future[None] = self._loop.create_future()
+        """Done once another replica may hold it."""
+        self.consumers: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+        """By queue. Two services of one group read the same queues, and only one may if order is to be kept."""
+        self._sockets = sockets
+        self._management = management
         self._publisher = publisher
-        # The broker lets one connection declare its exclusive queue any number of times.
-        self._here: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._queue = queue
+        self._wait = wait
+        self._users = 0
+        self._decided = asyncio.Event()
+        self._channels: set[AmqpChannel] = set()
+        self._token: AmqpMessage | None = None
+        self._arrival: asyncio.Future[AmqpMessage] = self._loop.create_future()
+        self._renewed = 0.0
+        self._sending: asyncio.Task[None] | None = None
+        self._task = sockets.supervisor.spawn(self._contend_and_hold())
+        self._task.add_done_callback(self._clean_up)
 
     @asynccontextmanager
-    async def hold(self, name: str) -> AsyncIterator[Connection]:
-        """Gives the connection that the lock lasts as long as."""
-        async with self.try_hold(name, wait=True) as connection:
-            assert connection
-            yield connection
-
-    @asynccontextmanager
-    async def try_hold(self, name: str, *, wait: bool) -> AsyncIterator[Connection | None]:
-        lock, here = self._broker.layout.lock(name), self._here[name]
-        if not wait and here.locked():
-            yield None
-            return
-        await here.acquire()
-        channels: list[Channel] = []
+    async def use(self) -> AsyncIterator["TokenLock"]:
+        """Enters once it is held or `lost`. The last user to leave releases it."""
+        self._users += 1
         try:
-            held = await self._broker.persist(f"lock {lock.name!r}", partial(self._acquire, lock, wait, channels))
-            yield channels[0].connection if held else None
+            await self._decided.wait()
+            yield self
         finally:
-            if channels:
-                # On the channel that declared it, so that this comes second even if that was cut short.
-                releasing = channels[0].close(requests.DeleteQueue(queue=lock.name))
-                releasing.add_done_callback(lambda _: here.release())
-                await channels[0].connection.briefly(releasing)
-            else:
-                here.release()
+            self._users -= 1
+            if not self._users:
+                self._lose()
+                if not self._renewed:
+                    self._task.cancel()
+                await self._sockets.wait_on_shutdown(self._task)
 
-    async def _acquire(self, lock: QueueSpec, wait: bool, channels: list[Channel]) -> bool:
-        for attempt in itertools.count():
-            channels[:] = [(await self._broker.connection()).channel()]
-            try:
-                await channels[0].call(requests.DeclareQueue(queue=lock.name, exclusive=True, arguments=lock.arguments))
-            except BrokerError as error:
-                if error.code != LOCKED:
-                    raise
-            else:
-                return True
-            if not wait:
-                break
-            await asyncio.sleep(backoff(attempt, first=0.02, longest=STANDBY_SECONDS))
-            while attempt >= _EAGER_ATTEMPTS and await self._is_held(lock):
-                await asyncio.sleep(STANDBY_SECONDS)
-        return False
+    @property
+    def is_refused(self) -> bool:
+        return self.lost.done() and not self._renewed
 
-    async def _is_held(self, lock: QueueSpec) -> bool:
-        """Asks by an empty message, since the broker logs an error for every declaration that it refuses."""
+    def channel(self) -> AmqpChannel:
+        """One that ends with the lock, and hands its messages back before the token goes."""
+        if self.lost.done():
+            raise BrokerError(f"the lock {self._queue.name!r} was lost")
+        self._channels.add(channel := self._socket.channel())
+        channel.closed.add_done_callback(lambda _: self._channels.discard(channel))
+        return channel
 
-        async def is_free() -> None:
-            raise UnroutedError(lock.name)
+    async def _contend_and_hold(self) -> None:
+        if first := await self._sockets.retry_forever(f"lock {self._queue.name!r}", self._contend):
+            with suppress(BrokerError):  # The channel has ended, and the token is back already.
+                async with first.channel:
+                    is_abandoned = first.redelivered and first.body != _RELEASED
+                    self._loop.call_later(_TAKEOVER_SECONDS if is_abandoned else 0, self._decided.set)
+                    is_still_held = await self._renew(first.channel)
+                    self._lose()
+                    if self._channels:
+                        await asyncio.wait([channel.closed for channel in self._channels])
+                    if is_still_held and (self._decided.is_set() or not is_abandoned) and not self._sockets.blocked:
+                        await self._mark_released(first.channel)
 
-        probe = Outgoing("", lock.name, write_properties(Properties()), b"", unroutable=is_free)
+    async def _contend(self) -> AmqpMessage | None:
+        await self._management.declare(self._queue)
+        self._socket = await self._sockets.consuming()
+        channel = self._socket.channel()
+        channel.on_message, self._token, self._arrival = self._take, None, self._loop.create_future()
         try:
-            async with asyncio.timeout(_PROBE_SECONDS):
-                await self._publisher.submit(probe)
-        except (UnroutedError, TimeoutError):
-            return False
+            await channel.consume(self._queue.name, 2)  # the token and its successor
+            sending = self._send_token()
+            if self._wait:
+                await channel.wait_for(self._arrival)
+            else:
+                # The queue has taken a token since it took this consumer, so the active consumer is being sent one.
+                either = [sending, self._arrival, channel.ended]
+                await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)  # type: ignore[type-var]
+                await channel.wait_for(self._arrival, _DELIVERY_SECONDS)
+                await channel.catch_up()
+        except BaseException:
+            self._renewed = 0
+            channel.close()
+            raise
+        if self._arrival.done():
+            return self._arrival.result()
+        channel.close()
+        return None
+
+    def _take(self, token: AmqpMessage) -> None:
+        if self._token:
+            token.channel.ack(self._token.tag)
+        self._token, self._renewed = token, self._loop.time()
+        if not self._arrival.done():
+            self._arrival.set_result(token)
+
+    async def _renew(self, channel: AmqpChannel) -> bool:
+        """Until the last user leaves, or it gives False since no token comes any more.
+
+        A new token shows that this is still the active consumer, and starts the broker's `consumer_timeout` again.
+        """
+        heartbeat = self._sockets.endpoint.heartbeat or HEARTBEAT_SECONDS
+        if self._sending and self._sending.done():
+            self._send_token()  # so that the last holder's `_RELEASED` is not left to speak for this one
+        while not await channel.wait_for(self.lost, heartbeat * _RENEW_AFTER):
+            if self._loop.time() - self._renewed > heartbeat * _LOST_AFTER:
+                return False
+            if self._sending and self._sending.done():
+                self._send_token()
+            elif self._token:
+                # An alarm stops publishing. This works too, but lets the queue's log grow behind the old token.
+                channel.requeue(self._token.tag)
+                self._token = None
         return True
+
+    async def _mark_released(self, channel: AmqpChannel) -> None:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(SHUTDOWN_SECONDS):
+                if self._sending:
+                    await self._sending
+                self._send_token(_RELEASED)
+                while not (self._token and self._token.body == _RELEASED):
+                    self._arrival = self._loop.create_future()
+                    await channel.wait_for(self._arrival)
+
+    def _send_token(self, body: bytes = b"") -> asyncio.Task[None]:
+        async def send() -> None:
+            if error := (await self._publisher.write([to_queue(self._queue, _PROPERTIES, body)]))[0]:
+                raise error
+
+        if self._sending:
+            self._sending.cancel()
+        self._sending = self._sockets.supervisor.spawn(self._sockets.retry_forever("", send))
+        return self._sending
+
+    def _lose(self) -> None:
+        if not self.lost.done():
+            self.lost.set_result(None)
+        for channel in list(self._channels):
+            channel.close()
+
+    def _clean_up(self, _: object) -> None:
+        self._lose()
+        self._decided.set()
+        if self._sending:
+            self._sending.cancel()
+
+
+class SharedTokenLocks(dict[tuple[str, str], TokenLock]):
+    """By URL and queue. They are the daemon's, or one of two services in a group would wait for the other for ever."""
+
+    def __init__(self, _: Host) -> None:
+        super().__init__()
+
+    async def close(self) -> None:
+        """Each lock ends with the service that took it."""
+
+
+class TokenLocks:
+    def __init__(
+        self, sockets: Sockets, management: Management, publisher: Publisher, layout: Layout, shared: SharedTokenLocks
+    ) -> None:
+        self._parts = sockets, management, publisher
+        self._url = sockets.endpoint.url
+        self._layout = layout
+        self._shared = shared
+
+    def hold(self, name: str, *, wait: bool = True) -> AbstractAsyncContextManager[TokenLock]:
+        """Against every other user, in this process too. Without `wait` it may give one that `is_refused`."""
+        return TokenLock(*self._parts, self._layout.lock(name), wait).use()
+
+    def share(self, name: str) -> AbstractAsyncContextManager[TokenLock]:
+        """Against other processes only."""
+        queue = self._layout.lock(name)
+        lock = self._shared.get((self._url, queue.name))
+        if lock is None or lock.lost.done():
+            lock = self._shared[self._url, queue.name] = TokenLock(*self._parts, queue, wait=True)
+        return lock.use()

@@ -6,9 +6,10 @@ acknowledged if each redelivery started another.
 
 import math
 import time
+from collections.abc import Hashable
 
-from foopipes.backends.rabbitmq.channel import Parcel
-from foopipes.backends.rabbitmq.messages import fingerprint, has_id
+from foopipes.backends.rabbitmq.channel import AmqpMessage
+from foopipes.backends.rabbitmq.messages import fingerprint, identity
 
 _MOST = 20_000
 # Other replicas may get it first, and run out of time too. But with no id, a later message can look the same.
@@ -18,24 +19,25 @@ _REMEMBERED_WITHOUT_ID_SECONDS = 60
 
 class Orphans:
     def __init__(self) -> None:
-        self._by_content: dict[tuple[str, str], list[Parcel]] = {}
-        self._until: dict[Parcel, float] = {}
+        self._by_content: dict[Hashable, list[AmqpMessage]] = {}
+        self._until: dict[AmqpMessage, float] = {}
         """When to forget each, which is never while it runs."""
 
-    def add(self, parcel: Parcel) -> None:
-        self._by_content.setdefault(_key(parcel), []).append(parcel)
-        self._until[parcel] = math.inf
+    def add(self, message: AmqpMessage) -> None:
+        self._by_content.setdefault(_key(message), []).append(message)
+        self._until[message] = math.inf
         while len(self._until) > _MOST:
             for oldest in self._by_content.pop(next(iter(self._by_content))):
                 del self._until[oldest]
 
-    def finish(self, parcel: Parcel) -> None:
-        if parcel in self._until:
-            seconds = _REMEMBERED_SECONDS if has_id(parcel) else _REMEMBERED_WITHOUT_ID_SECONDS
-            self._until[parcel] = time.monotonic() + seconds
-            parcel.properties = parcel.body = b""
+    def finish(self, message: AmqpMessage) -> None:
+        if message in self._until:
+            has_id = identity(message.properties)[0]
+            seconds = _REMEMBERED_SECONDS if has_id else _REMEMBERED_WITHOUT_ID_SECONDS
+            self._until[message] = time.monotonic() + seconds
+            message.properties = message.body = b""
 
-    def adopt(self, redelivery: Parcel) -> bool:
+    def adopt(self, redelivery: AmqpMessage) -> bool:
         """Says whether it is an orphan's. It is then acknowledged when that is, which may be now."""
         if not self._by_content or (key := _key(redelivery)) not in self._by_content:
             return False
@@ -46,11 +48,11 @@ class Orphans:
         if remembered_until == math.inf:
             orphan.channel, orphan.tag = redelivery.channel, redelivery.tag
         elif time.monotonic() < remembered_until:
-            redelivery.channel.acknowledge(redelivery.tag)
+            redelivery.channel.ack(redelivery.tag)
         else:
             return False
         return True
 
 
-def _key(parcel: Parcel) -> tuple[str, str]:
-    return parcel.channel.queue, fingerprint(parcel)
+def _key(message: AmqpMessage) -> Hashable:
+    return message.channel.queue, fingerprint(message), identity(message.properties)

@@ -1,7 +1,7 @@
 """A message's AMQP properties, with headers as JSON values.
 
-pamqp would round every float to 32 bits and cut long names short when writing. When reading it would end the
-connection over a timestamp in nanoseconds or a binary id, again at each redelivery.
+aio-pika's codec would round every float to 32 bits and cut long names short when writing. When reading it would
+end the connection over a timestamp in nanoseconds or a binary id, again at each redelivery.
 """
 
 import base64

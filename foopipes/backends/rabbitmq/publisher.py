@@ -1,239 +1,201 @@
-"""Confirmed publishing, in order, many messages at a time."""
+"""Confirmed publishing. Each write has a channel to itself, so a refusal concerns that write alone."""
 
 import asyncio
 import itertools
 from collections import deque
-from collections.abc import Awaitable, Callable
-from functools import partial
+from collections.abc import Sequence
 
-from msgspec import Struct, field
+from msgspec import Struct
 
-from foopipes.api import LimitError, TaskError, backoff, limits
-from foopipes.backends.rabbitmq.broker import Broker
-from foopipes.backends.rabbitmq.channel import FORBIDDEN, NOT_ACCEPTED, NOT_FOUND, BrokerError, Channel, Parcel
-from foopipes.backends.rabbitmq.layout import QueueSpec
-from foopipes.backends.rabbitmq.properties import read_properties
+from foopipes.api import Batcher, LimitError, OutageError, TaskError, UnroutedError, limits
+from foopipes.backends.rabbitmq.channel import AmqpChannel, AmqpMessage
+from foopipes.backends.rabbitmq.layout import Layout, QueueSpec
+from foopipes.backends.rabbitmq.management import Management, outlast_deletion
+from foopipes.backends.rabbitmq.messages import identity
+from foopipes.backends.rabbitmq.sockets import Sockets
+from foopipes.backends.rabbitmq.wire import (
+    ANSWER_SECONDS,
+    FORBIDDEN,
+    NO_ANSWER,
+    NOT_FOUND,
+    PRECONDITION_FAILED,
+    BrokerError,
+)
 
-_WHAT = "take a message"
 _MOST_UNCONFIRMED = 4096
 _MOST_UNCONFIRMED_BYTES = 16 * limits.MIB
 _SURELY_SMALL_ENOUGH = 64 * 1024
-_order = itertools.count()
 
 
-def _new_future() -> asyncio.Future[None]:
-    return asyncio.get_running_loop().create_future()
-
-
-class Outgoing(Struct, eq=False):
+class AmqpPublish(Struct, eq=False):
     exchange: str
     routing_key: str
     properties: bytes
     body: bytes
-    message_id: str = ""
-    unroutable: Callable[[], Awaitable[None]] | None = None
-    """What to do if no queue takes it. Its outcome is the publish's."""
     needs: tuple[QueueSpec, ...] = ()
-    """Or else: queues to declare then, before trying again."""
-    done: asyncio.Future[None] = field(default_factory=_new_future)
-    order: int = field(default_factory=_order.__next__)
-    returned: bool = False
+    """Queues to declare if none takes it."""
+    outcome: Exception | None = None
+    """As `Sink.write` gives it."""
     alone: bool = False
     """Nothing else may be unconfirmed with it, so that a refusal is known to be about this one."""
-    attempts: int = 0
 
-    @property
-    def address(self) -> tuple[str, str]:
-        return self.exchange, self.routing_key
+
+def to_queue(queue: QueueSpec, properties: bytes, body: bytes) -> AmqpPublish:
+    return AmqpPublish("", queue.name, properties, body, (queue,))
 
 
 class Publisher:
-    """What is unconfirmed when a channel ends goes first on the next one."""
-
-    def __init__(self, broker: Broker) -> None:
-        self._broker = broker
-        self._loop = asyncio.get_running_loop()
-        self._channel: Channel | None = None
-        self._waiting: deque[Outgoing] = deque()
-        self._unconfirmed: dict[int, Outgoing] = {}
-        self._unconfirmed_bytes = 0
-        self._parked: dict[tuple[str, str], list[Outgoing]] = {}
-        """Those to try again, and all later ones to the same address. Other addresses are not held up."""
-        self._unrouted: set[asyncio.Future[None]] = set()
-        self._last_tag = self._last_returned = 0
+    def __init__(self, sockets: Sockets, management: Management, layout: Layout) -> None:
+        self._sockets = sockets
+        self._management = management
+        self._layout = layout
+        self._idle: list[AmqpChannel] = []
         self._largest_taken = _SURELY_SMALL_ENOUGH
-        self._scheduled = self._proven = False
-        broker.spawn(self._publish_forever())
+        self._batcher = Batcher(self.write, _MOST_UNCONFIRMED)
 
-    def submit(self, outgoing: Outgoing) -> asyncio.Future[None]:
-        """Done once confirmed. Cancelling withdraws a message that has not left yet."""
-        self._waiting.append(outgoing)
-        self._schedule()
-        return outgoing.done
+    async def write(self, batch: Sequence[AmqpPublish]) -> list[Exception | None]:
+        """In order, once. Raises `BrokerError` if the connection is lost."""
+        await self._write_in_parts(batch)
+        if homeless := [each for each in batch if each.needs and isinstance(each.outcome, UnroutedError)]:
+            await self._declare_and_write(homeless)
+        return [each.outcome for each in batch]
 
-    def to_queue(self, queue: QueueSpec, properties: bytes, body: bytes, message_id: str = "") -> asyncio.Future[None]:
-        return self.submit(Outgoing("", queue.name, properties, body, message_id, needs=(queue,)))
+    async def put(self, publish: AmqpPublish) -> None:
+        """Returns once confirmed, however long that takes. Writes that are tried again keep no order."""
+        await self._sockets.retry_forever("", lambda: self._batcher.submit(publish))
 
-    def _pending(self) -> list[asyncio.Future[None]]:
-        everything = itertools.chain(self._unconfirmed.values(), self._waiting, *self._parked.values())
-        return [*self._unrouted, *(outgoing.done for outgoing in everything)]
+    async def close(self) -> None:
+        await self._batcher.abandon()
 
-    async def flush(self) -> None:
-        if pending := self._pending():
-            await asyncio.wait(pending)
-
-    async def finish(self) -> None:
-        """As `flush`, but does not wait for a broker that is down."""
-        await self._broker.briefly("publishing", self._broker.spawn(self.flush()))
-
-    async def _publish_forever(self) -> None:
+    async def _declare_and_write(self, batch: list[AmqpPublish]) -> None:
+        queues = {queue.name: queue for each in batch for queue in each.needs}
+        if any(map(self._layout.is_pipelines, queues)):
+            await outlast_deletion()
+        reason = "the queue is missing"
         try:
-            while True:
-                await self._broker.persist(_WHAT, self._publish)
-        finally:
-            for future in self._pending():
-                future.cancel()
+            for queue in queues.values():
+                await self._management.declare(queue)
+            await self._write_in_parts(batch)
+        except BrokerError as error:
+            if not error.code:
+                raise
+            reason = str(error)
+        for each in batch:
+            if isinstance(each.outcome, UnroutedError):
+                each.outcome = _refusal(each, reason)
 
-    async def _publish(self) -> None:
-        async with self._broker.channel("publishing") as channel:
-            await self._broker.bound.wait()
-            channel.on_confirm, channel.on_parcel = self._confirmed, self._returned
-            self._channel, self._proven = channel, False
-            self._last_tag = self._last_returned = 0
+    async def _write_in_parts(self, batch: Sequence[AmqpPublish]) -> None:
+        waiting = deque(batch)
+        refused: dict[str, Exception] = {}
+        while part := self._next_part(waiting, refused):
+            confirms = _Confirms(await self._take_channel(), refused)
             try:
-                self._send()
-                if not self._unconfirmed:
-                    self._broker.works(_WHAT)
-                error = await asyncio.shield(channel.ended)
-            finally:
-                unconfirmed = list(self._unconfirmed.values())
-                self._waiting.extendleft(reversed(unconfirmed))
-                self._channel, self._unconfirmed, self._unconfirmed_bytes = None, {}, 0
-        if error.code == NOT_ACCEPTED or (error.code == FORBIDDEN and "access to topic" in str(error)):
-            _blame(unconfirmed, error)
-            return
-        if error.code == NOT_FOUND:
-            self._broker.on_doubt()
-        raise error
+                await self._wait_for(confirms.send(part), confirms.channel)
+            except BrokerError as error:
+                if not error.code:
+                    raise
+                self._blame(list(confirms.unconfirmed.values()), waiting, error)
+            else:
+                self._largest_taken = max(self._largest_taken, 0 if part[0].outcome else len(part[0].body))
 
-    def _schedule(self) -> None:
-        if not self._scheduled:
-            self._scheduled = True
-            self._loop.call_soon(self._send)
-
-    def _send(self) -> None:
-        self._scheduled = False
-        channel, waiting, unconfirmed = self._channel, self._waiting, self._unconfirmed
-        if channel is None or (len(unconfirmed) == 1 and next(iter(unconfirmed.values())).alone):
-            return
-        frames: list[bytes] = []
-        while waiting and len(unconfirmed) < _MOST_UNCONFIRMED and self._unconfirmed_bytes < _MOST_UNCONFIRMED_BYTES:
-            outgoing = waiting.popleft()
-            if outgoing.done.done():
-                continue
-            if self._parked and outgoing.address in self._parked:
-                self._parked[outgoing.address].append(outgoing)
-                continue
+    def _next_part(self, waiting: deque[AmqpPublish], refused: dict[str, Exception]) -> list[AmqpPublish]:
+        part: list[AmqpPublish] = []
+        size = 0
+        while waiting and size < _MOST_UNCONFIRMED_BYTES:
+            publish = waiting[0]
             # The broker does not tell its size limit, and ends the channel over a message that is past it.
-            outgoing.alone |= len(outgoing.body) > self._largest_taken
-            if outgoing.alone and unconfirmed:
-                waiting.appendleft(outgoing)
+            alone = publish.alone or len(publish.body) > self._largest_taken
+            if alone and part:
                 break
-            frames += self._frames(channel, outgoing)
-            if outgoing.alone and unconfirmed:
-                break
-        if frames:
-            channel.write(frames)
+            waiting.popleft().outcome = refused.get(publish.routing_key)  # it must not overtake a refused one
+            if publish.outcome is None:
+                part.append(publish)
+                size += _MOST_UNCONFIRMED_BYTES if alone else len(publish.body)
+        return part
 
-    def _frames(self, channel: Channel, outgoing: Outgoing) -> list[bytes]:
+    async def _take_channel(self) -> AmqpChannel:
+        socket = await self._sockets.publishing()
+        while self._idle:
+            if not (channel := self._idle.pop()).ended.done():
+                return channel
+        channel = socket.channel()
+        channel.select_confirms()
+        return channel
+
+    async def _wait_for(self, confirmed: asyncio.Future[None], channel: AmqpChannel) -> None:
+        supervisor = self._sockets.supervisor
         try:
-            frames = channel.publish_frames(outgoing.exchange, outgoing.routing_key, outgoing.properties, outgoing.body)
-        except LimitError as error:
-            outgoing.done.set_exception(error)
-            return []
-        self._last_tag += 1
-        self._unconfirmed[self._last_tag] = outgoing
-        self._unconfirmed_bytes += len(outgoing.body) + len(outgoing.properties)
-        outgoing.returned = False
-        return frames
+            while not await channel.wait_for(confirmed, ANSWER_SECONDS):
+                supervisor.report(channel, f"cannot publish: {NO_ANSWER}")
+            self._idle.append(channel)
+        finally:
+            supervisor.recovered(channel)
+            if not confirmed.done():
+                channel.close()
 
-    def _returned(self, parcel: Parcel) -> None:
+    def _blame(self, suspects: list[AmqpPublish], waiting: deque[AmqpPublish], error: BrokerError) -> None:
+        """The broker ended the channel over one message, or over something that all the rest would meet too."""
+        if error.code != PRECONDITION_FAILED and not (error.code == FORBIDDEN and "access to topic" in str(error)):
+            if error.code == NOT_FOUND:
+                self._sockets.on_topology_lost()
+            for publish in (*suspects, *waiting):
+                publish.outcome = _refusal(publish, str(error))
+            waiting.clear()
+        elif len(suspects) == 1:
+            kind = LimitError if "message size" in str(error) else TaskError
+            suspects[0].outcome = kind(f"RabbitMQ refused the message: {error}")
+        else:
+            for publish in reversed(suspects):
+                publish.alone = True
+                waiting.appendleft(publish)
+
+
+class _Confirms:
+    """Sends messages on a channel that has nothing unconfirmed, and gives each its outcome."""
+
+    def __init__(self, channel: AmqpChannel, refused: dict[str, Exception]) -> None:
+        self.channel = channel
+        self.unconfirmed: dict[int, AmqpPublish] = {}
+        self._refused = refused
+        self._last_returned = channel.published
+        self._done: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        channel.on_confirm, channel.on_message = self._confirmed, self._returned
+
+    def send(self, part: list[AmqpPublish]) -> asyncio.Future[None]:
+        channel, frames = self.channel, []
+        for publish in part:
+            try:
+                frames += channel.publish_frames(
+                    publish.exchange, publish.routing_key, publish.properties, publish.body
+                )
+                self.unconfirmed[channel.published] = publish
+            except LimitError as error:
+                publish.outcome = error
+        channel.send(frames)
+        if not frames:
+            self._done.set_result(None)
+        return self._done
+
+    def _returned(self, message: AmqpMessage) -> None:
         """A return has no tag, but returns come in order, each before its confirm."""
-        returned = (parcel.exchange, parcel.routing_key, read_properties(parcel.properties).message_id, parcel.body)
-        oldest = next(iter(self._unconfirmed), 0)
-        for tag in range(max(oldest, self._last_returned + 1), self._last_tag + 1):
-            sent = self._unconfirmed.get(tag)
-            if sent and (sent.exchange, sent.routing_key, sent.message_id, sent.body) == returned:
-                sent.returned, self._last_returned = True, tag
+        returned = message.exchange, message.routing_key, message.body
+        for tag in range(self._last_returned + 1, self.channel.published + 1):
+            sent = self.unconfirmed.get(tag)
+            is_alike = sent and (sent.exchange, sent.routing_key, sent.body) == returned
+            if sent and is_alike and identity(sent.properties) == identity(message.properties):
+                where = f"the topic {sent.routing_key!r} on the exchange {sent.exchange!r}"
+                sent.outcome, self._last_returned = UnroutedError(f"nothing subscribes to {where}"), tag
                 return
 
     def _confirmed(self, last: int, and_earlier: bool, taken: bool) -> None:
-        unconfirmed = self._unconfirmed
+        unconfirmed = self.unconfirmed
         for tag in list(itertools.takewhile(last.__ge__, unconfirmed)) if and_earlier else [last]:
-            outgoing = unconfirmed.pop(tag)
-            self._unconfirmed_bytes -= len(outgoing.body) + len(outgoing.properties)
-            if outgoing.alone:
-                self._largest_taken = max(self._largest_taken, len(outgoing.body))
-            if outgoing.done.done():
-                continue
-            if not taken or (outgoing.returned and outgoing.needs):
-                self._park(outgoing)
-            elif outgoing.returned and outgoing.unroutable:
-                self._unrouted.add(outgoing.done)
-                self._broker.spawn(self._settle_unroutable(outgoing.done, outgoing.unroutable))
-            else:
-                outgoing.done.set_result(None)
-        if not self._proven:
-            self._proven = True
-            self._broker.works(_WHAT)
-        if self._waiting:
-            self._schedule()
-
-    async def _settle_unroutable(self, done: asyncio.Future[None], unroutable: Callable[[], Awaitable[None]]) -> None:
-        try:
-            await unroutable()
-            if not done.done():
-                done.set_result(None)
-        except Exception as error:
-            if not done.done():
-                done.set_exception(error)
-        finally:
-            done.cancel()
-            self._unrouted.discard(done)
-
-    def _park(self, outgoing: Outgoing) -> None:
-        if outgoing.address not in self._parked:
-            self._parked[outgoing.address] = []
-            self._broker.spawn(self._retry(outgoing))
-        self._parked[outgoing.address].append(outgoing)
-
-    async def _retry(self, first: Outgoing) -> None:
-        what = f"take a message for {first.routing_key!r}"
-        if first.attempts:
-            self._broker.report(what, f"refuses to {what}: a queue is full or down")
-            await asyncio.sleep(backoff(first.attempts, first=0.05, longest=10))
-        # Later ones that are still on their way must be refused too, or they would overtake.
-        while any(sent.address == first.address for sent in self._unconfirmed.values()):
-            await asyncio.sleep(0.02)
-        if first.returned:
-            await self._broker.outlast_deletion(first.routing_key)
-            await self._broker.persist(f"declare the queue {first.routing_key!r}", partial(self._declare, first.needs))
-        parked = sorted(self._parked.pop(first.address), key=lambda outgoing: outgoing.order)
-        parked[0].alone, parked[0].attempts = True, first.attempts + 1
-        parked[0].done.add_done_callback(lambda _: self._broker.works(what))
-        self._waiting.extendleft(reversed(parked))
-        self._schedule()
-
-    async def _declare(self, queues: tuple[QueueSpec, ...]) -> None:
-        async with self._broker.channel() as channel:
-            for queue in queues:
-                await channel.declare(queue)
+            publish = unconfirmed.pop(tag)
+            if not taken:
+                publish.outcome = self._refused[publish.routing_key] = _refusal(publish, "a queue is full or down")
+        if not unconfirmed and not self._done.done():
+            self._done.set_result(None)
 
 
-def _blame(suspects: list[Outgoing], error: BrokerError) -> None:
-    """Fails the message that the broker refused, or if it is one of several, has them sent singly."""
-    for suspect in suspects:
-        suspect.alone = True
-    if len(suspects) == 1 and not suspects[0].done.done():
-        kind = LimitError if "message size" in str(error) else TaskError
-        suspects[0].done.set_exception(kind(f"RabbitMQ refused the message: {error}"))
+def _refusal(publish: AmqpPublish, reason: str) -> OutageError:
+    return OutageError(f"RabbitMQ refuses messages for {publish.routing_key!r}: {reason}")

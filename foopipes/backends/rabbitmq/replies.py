@@ -3,59 +3,57 @@
 import logging
 from collections.abc import Callable
 from contextlib import suppress
-from pathlib import Path
 
-import msgspec
+from msgspec.structs import replace
 
-from foopipes.api import Reply, dump_json, new_id
-from foopipes.backends.rabbitmq import requests
-from foopipes.backends.rabbitmq.broker import Broker
-from foopipes.backends.rabbitmq.channel import MAX_PREFETCH, BrokerError
+from foopipes.api import FoopipesError, Reply, UnroutedError, dump_json, new_id
+from foopipes.backends.rabbitmq.channel import MAX_PREFETCH
+from foopipes.backends.rabbitmq.client import RabbitClient
 from foopipes.backends.rabbitmq.inbox import Inbox
-from foopipes.backends.rabbitmq.messages import JSON
-from foopipes.backends.rabbitmq.properties import Properties, write_properties
-from foopipes.backends.rabbitmq.publisher import Outgoing, Publisher
-from foopipes.backends.rabbitmq.shelf import FORMAT_VERSION, Versioned
+from foopipes.backends.rabbitmq.publisher import AmqpPublish
+from foopipes.backends.rabbitmq.storage import FORMAT_VERSION, JSON_PROPERTIES, Versioned, read_stored
+from foopipes.backends.rabbitmq.wire import BrokerError
 
 log = logging.getLogger(__name__)
 
-_PROPERTIES = write_properties(Properties(JSON))
 _MOST_ERROR_CHARACTERS = 10_000
+_RECEIVE = "receive replies"
 
 
-class _Sent(Versioned):
+class _SentReply(Versioned):
     reply: Reply
 
 
-class Replies:
-    def __init__(self, broker: Broker, publisher: Publisher, folder: Path, on_reply: Callable[[Reply], None]) -> None:
+class ReplyQueue:
+    def __init__(self, client: RabbitClient, on_reply: Callable[[Reply], None]) -> None:
         self.address = new_id()
-        self.queue = broker.layout.replies(self.address)
-        self._broker = broker
-        self._publisher = publisher
+        self.queue = client.layout.replies(self.address)
+        self._client = client
         self._on_reply = on_reply
-        self._inbox = Inbox(broker, folder, MAX_PREFETCH)
+        self._inbox = Inbox(client, MAX_PREFETCH)
         self._inbox.listen([self.queue.name])
-        broker.spawn(self._receive())
+        client.supervisor.keep_running(_RECEIVE, self._receive)
 
     async def send(self, address: str, reply: Reply) -> None:
-        """An address whose queue is gone has stopped, and needs no answer."""
-        reply = msgspec.structs.replace(reply, error=reply.error and reply.error[:_MOST_ERROR_CHARACTERS])
-        queue = self._broker.layout.replies(address).name
-        await self._publisher.submit(Outgoing("", queue, _PROPERTIES, dump_json(_Sent(FORMAT_VERSION, reply))))
+        reply = replace(reply, error=reply.error and reply.error[:_MOST_ERROR_CHARACTERS])
+        queue, body = self._client.layout.replies(address).name, dump_json(_SentReply(FORMAT_VERSION, reply))
+        with suppress(UnroutedError):  # A process whose queue is gone has stopped, and needs no answer.
+            await self._client.publisher.put(AmqpPublish("", queue, JSON_PROPERTIES, body))
 
     async def close(self) -> None:
         await self._inbox.close()
-        if self._broker.connected:
-            connection = await self._broker.connection()
-            with suppress(BrokerError):  # It expires by itself.
-                await connection.briefly(connection.channel().close(requests.DeleteQueue(queue=self.queue.name)))
+        await self._client.sockets.wait_on_shutdown(self._client.supervisor.spawn(self._delete()))
+
+    async def _delete(self) -> None:
+        with suppress(BrokerError):  # It expires by itself.
+            await self._client.management.delete(self.queue.name)
 
     async def _receive(self) -> None:
+        self._client.supervisor.recovered(_RECEIVE)
         while True:
-            for parcel in await self._inbox.take(MAX_PREFETCH):
-                self._inbox.acknowledge(parcel)
-                try:
-                    self._on_reply(msgspec.json.decode(parcel.body, type=_Sent).reply)
-                except msgspec.DecodeError as error:
-                    log.warning("a message in %r is no reply, and is dropped: %s", self.queue.name, error)
+            [message] = await self._inbox.take(1)
+            self._inbox.ack(message)
+            try:
+                self._on_reply(read_stored(message, _SentReply).reply)
+            except FoopipesError as error:
+                log.warning("a reply is dropped: %s", error)

@@ -10,14 +10,12 @@ from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from typing import NamedTuple
 
-from foopipes.api import FoopipesError, Host, Subscription
-from foopipes.backends.rabbitmq import requests
-from foopipes.backends.rabbitmq.broker import Broker
-from foopipes.backends.rabbitmq.channel import NOT_ACCEPTED, BrokerError, Channel
+from foopipes.api import Host, Subscription
+from foopipes.backends.rabbitmq.client import RabbitClient
 from foopipes.backends.rabbitmq.layout import QueueSpec
-from foopipes.backends.rabbitmq.locks import Locks
-from foopipes.backends.rabbitmq.publisher import Publisher
-from foopipes.backends.rabbitmq.shelf import Cell
+from foopipes.backends.rabbitmq.sockets import through_reconnects
+from foopipes.backends.rabbitmq.storage import QueueBackedValue
+from foopipes.backends.rabbitmq.wire import PRECONDITION_FAILED, BrokerError
 
 log = logging.getLogger(__name__)
 
@@ -25,17 +23,17 @@ _WHAT = "declare what the config needs"
 _RECORD_SECONDS = 5
 
 
-class Binding(NamedTuple):
+class QueueBinding(NamedTuple):
     exchange: str
     pipeline: str
     topic: str
 
 
-class OpenServices:
+class OpenServices(list[str]):
     """The names of a daemon's `rabbitmq` services, since two may share a group and so a record."""
 
     def __init__(self, _: Host) -> None:
-        self.names: list[str] = []
+        super().__init__()
 
     async def close(self) -> None:
         """Each service takes its own name out."""
@@ -44,104 +42,103 @@ class OpenServices:
 class Topology:
     def __init__(
         self,
+        client: RabbitClient,
         service: str,
-        others: OpenServices,
-        broker: Broker,
-        publisher: Publisher,
-        locks: Locks,
+        open_services: OpenServices,
         queues: Collection[QueueSpec],
         consumes_here: Callable[[str], bool],
     ) -> None:
         self.pipelines: set[str] = set()
         """All that have a queue, removed ones too."""
+        self._client = client
+        self._sockets, self._management, self._layout = client.sockets, client.management, client.layout
         self._service = service
-        self._others = others
-        self._broker = broker
-        self._layout = broker.layout
-        self._publisher = publisher
-        self._locks = locks
+        self._open = open_services
         self._queues = queues
         self._consumes_here = consumes_here
         self._subscriptions: Mapping[str, Subscription] = {}
         self._is_news = False
         """Whether the subscriptions have yet to reach the record. Only then do they overrule it."""
-        self._is_recorded = False
-        self._task = broker.spawn(self._keep_trying())
-        broker.on_doubt = self._restart
+        self._was_tried = False
+        self._task = client.supervisor.keep_running(_WHAT, self._try)
+        open_services.append(service)
+        client.sockets.on_topology_lost = self._restart
 
     async def subscribe(self, subscriptions: Mapping[str, Subscription]) -> None:
         self._subscriptions, self._is_news = subscriptions, True
-        self._broker.works(_WHAT)
         self._restart()
         await self.settled()
 
     async def settled(self) -> None:
         """Returns once all is in force, or cannot be now. Another replica may hold the record up, but not for long."""
-        broker = self._broker
-        await broker.until(lambda: (broker.bound.is_set() and broker.connected) or broker.down or broker.fails(_WHAT))
+        sockets = self._sockets
+        await sockets.until(lambda: self._was_tried or sockets.down or sockets.bound)
         with suppress(TimeoutError):
             async with asyncio.timeout(_RECORD_SECONDS):
-                await broker.until(lambda: self._is_recorded or broker.down or broker.blocked or broker.fails(_WHAT))
+                await sockets.until(lambda: self._was_tried or sockets.down or sockets.blocked)
+
+    async def close(self) -> None:
+        self._open.remove(self._service)
+        self._task.cancel()
+        await self._sockets.wait_on_shutdown(self._task)
 
     def _restart(self) -> None:
-        self._broker.bound.clear()
-        self._is_recorded = False
+        self._sockets.bound = self._was_tried = False
         self._task.cancel()
-        self._task = self._broker.spawn(self._keep_trying())
+        self._task = self._client.supervisor.keep_running(_WHAT, self._try)
 
-    async def _keep_trying(self) -> None:
+    async def _try(self) -> None:
         try:
-            await self._broker.persist(_WHAT, self._synchronize)
-        except FoopipesError as error:
-            self._broker.report(_WHAT, f"cannot be used: {error}")
+            await through_reconnects(self._synchronize)
+        finally:
+            if asyncio.current_task() is self._task:
+                self._was_tried = True
+                self._sockets.notify()
 
     async def _synchronize(self) -> None:
         stated = {
-            Binding(self._layout.exchange, pipeline, topic)
+            QueueBinding(self._layout.exchange, pipeline, topic)
             for pipeline, subscription in self._subscriptions.items()
             for topic in subscription.topics
         }
-        async with self._broker.channel() as channel:
-            await self._declare(channel)
-            if self._is_news:
-                await self._bind(channel, stated)
-            async with self._locks.hold("subscriptions") as connection:
-                await self._reconcile(channel, Cell(self._layout.subscriptions, connection, self._publisher), stated)
-        self._is_news, self._is_recorded = False, True
+        await self._declare()
+        if self._is_news:
+            await self._bind(stated)
+        async with self._client.locks.hold("subscriptions") as lock:
+            saved = QueueBackedValue(self._client, self._layout.subscriptions, lock)
+            await saved.load()
+            await self._reconcile(saved, stated)
+            self._is_news = False
 
-    async def _declare(self, channel: Channel) -> None:
-        await channel.call(
-            requests.DeclareExchange(exchange=self._layout.exchange, exchange_type="topic", durable=True)
-        )
+    async def _declare(self) -> None:
+        await self._management.declare_exchange(self._layout.exchange)
         for queue in [*self._queues, *map(self._layout.pipeline, self._subscriptions)]:
             try:
-                await channel.declare(queue)
+                await self._management.declare(queue)
             except BrokerError as error:
-                if error.code != NOT_ACCEPTED:
+                if error.code != PRECONDITION_FAILED:
                     raise
                 advice = "use another group, or empty that queue and delete it"
                 raise BrokerError(f"{error}; {advice}", error.code) from None
 
-    async def _bind(self, channel: Channel, bindings: Collection[Binding]) -> None:
+    async def _bind(self, bindings: Collection[QueueBinding]) -> None:
         for exchange, pipeline, topic in bindings:
-            await channel.call(
-                requests.Bind(queue=self._layout.pipeline(pipeline).name, exchange=exchange, routing_key=topic)
-            )
-        self._broker.bound.set()
-        self._broker.notify()
+            await self._management.bind(self._layout.pipeline(pipeline).name, exchange, topic)
+        self._sockets.bound = True
+        self._sockets.notify()
 
-    async def _reconcile(self, channel: Channel, cell: Cell, stated: set[Binding]) -> None:
-        record = await cell.read() or {"pipelines": [], "bindings": []}
-        owners = {Binding(*binding): service for service, *binding in record["bindings"]}
+    async def _reconcile(self, saved: QueueBackedValue, stated: set[QueueBinding]) -> None:
+        record = saved.value or {"pipelines": [], "bindings": []}
+        owners = {QueueBinding(*binding): service for service, *binding in record["bindings"]}
         pipelines = {*record["pipelines"], *self._subscriptions}
         ours = {binding for binding, service in owners.items() if self._is_ours(binding, service)}
         if self._is_news:
             stale = ours - stated
             for pipeline in pipelines - set(self._subscriptions):
-                found = await self._broker.inspect(self._layout.pipeline(pipeline).name)
+                found = await self._management.count(self._layout.pipeline(pipeline).name)
                 if found is None:
                     pipelines.remove(pipeline)
-                elif found[1] > self._consumes_here(pipeline):
+                elif found.consumers > self._consumes_here(pipeline):
                     log.info("the pipeline %r keeps its topics, since another replica still runs it", pipeline)
                     stale = {binding for binding in stale if binding.pipeline != pipeline}
         else:
@@ -154,10 +151,9 @@ class Topology:
             }
         self.pipelines = pipelines
         if not self._is_news or stated - ours:
-            await self._bind(channel, stated)
+            await self._bind(stated)
         for exchange, pipeline, topic in stale:
-            queue = self._layout.pipeline(pipeline).name
-            await channel.call(requests.Unbind(queue=queue, exchange=exchange, routing_key=topic))
+            await self._management.unbind(self._layout.pipeline(pipeline).name, exchange, topic)
         owners = {binding: owner for binding, owner in owners.items() if binding not in stale}
         owners |= dict.fromkeys(stated, self._service)
         updated = {
@@ -165,10 +161,8 @@ class Topology:
             "bindings": sorted([service, *binding] for binding, service in owners.items()),
         }
         if updated != record:
-            await cell.write(updated)
+            await saved.save(updated)
 
-    def _is_ours(self, binding: Binding, service: str) -> bool:
+    def _is_ours(self, binding: QueueBinding, service: str) -> bool:
         """Also under this service's former name, or its former exchange."""
-        return service == self._service or (
-            binding.exchange == self._layout.exchange and service not in self._others.names
-        )
+        return service == self._service or (binding.exchange == self._layout.exchange and service not in self._open)

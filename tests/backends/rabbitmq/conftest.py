@@ -3,9 +3,10 @@ import logging
 
 import pytest
 
-from foopipes.api import new_id
+from foopipes.api import Outbox, Outgoing, Supervisor, new_id
 from foopipes.backends.rabbitmq import RabbitMq
-from foopipes.testing.queue_node import Node
+from foopipes.core.codec import pack
+from foopipes.testing.queue_node import SUBSCRIPTIONS, Node
 from foopipes.testing.rig import Rig
 from tests.support.link import Link
 from tests.support.rabbitmq import outsider, rabbitmq  # noqa: F401
@@ -47,6 +48,17 @@ def link(arguments):
 
 
 @pytest.fixture
+def direct_replica(rig, arguments, rabbitmq):  # noqa: F811
+    """Starts one that does not go through the link."""
+
+    async def start(subscriptions=SUBSCRIPTIONS):
+        arguments["url"] = rabbitmq.url
+        return await Node.start(rig, 1, subscriptions)
+
+    return start
+
+
+@pytest.fixture
 async def channel(rabbitmq):  # noqa: F811
     """Another client's."""
     async with outsider(rabbitmq.url) as channel:
@@ -68,6 +80,14 @@ async def unready(make_service, host):
     yield open_service
     for service in opened:
         await service.close()
+
+
+@pytest.fixture
+async def publish():
+    """On a service from `unready`, as the runtime would."""
+    supervisor = Supervisor(longest_wait=0.5)
+    yield lambda service, sent: Outbox(service.broker.write, supervisor).submit(Outgoing(pack(sent), [], service.name))
+    await supervisor.close()
 
 
 @pytest.fixture(autouse=True)

@@ -3,10 +3,11 @@
 import logging
 import subprocess
 import sys
+from urllib.parse import quote
 
 import pytest
 
-from foopipes.api import ArgumentError, FoopipesError, Subscription
+from foopipes.api import ArgumentError, FoopipesError, Subscription, UnroutedError
 from foopipes.backends.rabbitmq import RabbitMq
 from foopipes.testing.queue_node import SUBSCRIPTIONS, Node
 from tests.support.waiting import eventually
@@ -20,6 +21,7 @@ from tests.support.web import Web
         ({"url": "amqp://me:hunter2@localhost:port/"}, "url"),
         ({"url": "amqp://me:12/hunter2@localhost/"}, "url"),
         ({"url": "localhost"}, "url"),
+        ({"url": "amqp://me:hunter2@localhost/?heartbeat=often"}, "url"),
         ({"group": ""}, "group"),
         ({"group": "é" * 81}, "group"),
         ({"exchange": ""}, "exchange"),
@@ -36,7 +38,7 @@ def test_wrong_arguments_are_refused_at_load_without_showing_the_password(wrong,
 
 
 def test_the_client_library_is_not_imported_until_a_config_uses_it():
-    code = "import sys, foopipes.backends.rabbitmq; print({'aiormq', 'pamqp', 'yarl'} & set(sys.modules))"
+    code = "import sys, foopipes.backends.rabbitmq; print({'aio_pika', 'aiormq', 'pamqp', 'yarl'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
 
 
@@ -50,7 +52,7 @@ async def test_tls_trusts_the_given_authority(rig, arguments, rabbitmq):
 async def test_an_unknown_certificate_is_named(unready, arguments, rabbitmq):
     arguments.update(url=rabbitmq.tls_url)
     service = await unready()
-    await service.queue.subscribe(SUBSCRIPTIONS)
+    await service.broker.subscribe(SUBSCRIPTIONS)
     assert "certificate verify failed" in service.problem
 
 
@@ -58,7 +60,7 @@ async def test_a_wrong_password_is_named_once_and_never_shown(unready, arguments
     caplog.set_level(logging.DEBUG)
     arguments["url"] = arguments["url"].replace("guest@", "hunter%402@")
     service = await unready()
-    await service.queue.subscribe(SUBSCRIPTIONS)
+    await service.broker.subscribe(SUBSCRIPTIONS)
     assert "ACCESS_REFUSED" in service.problem
     assert (caplog.text.count("ACCESS_REFUSED"), caplog.text.count("hunter")) == (1, 0)
     assert host.secrets.mask("hunter@2 hunter%402") == "*** ***"
@@ -74,7 +76,7 @@ async def test_a_port_that_speaks_http_is_named(unready, arguments):
     with Web() as web:
         arguments["url"] = web.url.replace("http", "amqp")
         service = await unready()
-        await service.queue.subscribe(SUBSCRIPTIONS)
+        await service.broker.subscribe(SUBSCRIPTIONS)
         assert "did not answer" in service.problem
 
 
@@ -86,13 +88,33 @@ async def test_classic_queues_serve_too(rig, arguments, channel, group):
     assert await node.drain(2) == [1, 2]
 
 
-async def test_a_name_may_hold_any_letter(rig, arguments):
+async def test_a_name_may_hold_any_letter(rig, arguments, rabbitmq):
     arguments.update(group=arguments["group"] + "ö", exchange=arguments["exchange"] + "=ö")
     node = await Node.start(rig, subscriptions={"größe (1)": Subscription(("maß.*",))})
     await node.publish_all([1], "maß.ü")
     assert await node.drain(1, "größe (1)") == [1]
     async with node.queue.lease("ü" * 300) as lease:
         await lease.save(1)
+    await node.publish_all([2, 3], "maß.ü")
+    await node.subscribe({"größe (1)": Subscription()})
+    with pytest.raises(UnroutedError):
+        await node.publish_all([4], "maß.ü")
+    assert await node.waiting() == {"größe (1)": 2}
+    assert await node.queue.move("größe (1)", None) == 2
+    await node.stop()
+    assert f"{arguments['group']}:replies" not in rabbitmq.control("list_queues", "name")
+
+
+async def test_a_user_and_a_vhost_may_hold_any_letter(rig, arguments, rabbitmq, group):
+    user, vhost = f"{group}@ö", f"{group}/ö"
+    rabbitmq.control("add_user", user, "p/ä:ss")
+    rabbitmq.control("add_vhost", vhost)
+    rabbitmq.control("set_permissions", "--vhost", vhost, user, ".*", ".*", ".*")
+    user, password, vhost = (quote(part, safe="") for part in (user, "p/ä:ss", vhost))
+    arguments["url"] = f"amqp://{user}:{password}@127.0.0.1:{rabbitmq.port}/{vhost}"
+    node = await Node.start(rig)
+    await node.publish_all([1])
+    assert await node.drain(1) == [1]
 
 
 async def test_the_longest_name_works_and_a_longer_one_is_refused(node, group):

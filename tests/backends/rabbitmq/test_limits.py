@@ -7,9 +7,9 @@ import tracemalloc
 import pytest
 from msgspec.structs import replace
 
-from foopipes.api import Item, LimitError, TaskError, UnroutedError, clock, limits
+from foopipes.api import DeadLetter, Item, LimitError, TaskError, UnroutedError, clock, limits
 from foopipes.testing.dead_letter_contract import agree, kept, letter
-from foopipes.testing.queue_node import data_of, message, take
+from foopipes.testing.queue_node import data_of, message, send, take
 from foopipes.testing.rig import becomes
 from tests.support.rabbitmq import MAX_MESSAGE_BYTES
 from tests.support.waiting import eventually
@@ -53,9 +53,9 @@ async def test_metadata_that_fits_in_no_frame_arrives_whole(node, data):
 
 async def test_a_dead_letter_past_the_brokers_limit_goes_to_the_data_folder(unready, host):
     service, large = await unready(), letter(TOO_LARGE)
-    await service.queue.dead_letters.add(large)
-    assert [found.id async for found in host.data.queue.dead_letters.browse()] == [large.id]
-    assert await service.queue.dead_letters.counts() == {}
+    await service.broker.dead_letters.add(large)
+    assert [found.id async for found in host.data.backend.dead_letters.browse()] == [large.id]
+    assert await service.broker.dead_letters.counts() == {}
 
 
 async def test_large_messages_wait_on_disk_and_keep_their_order(node):
@@ -63,30 +63,30 @@ async def test_large_messages_wait_on_disk_and_keep_their_order(node):
         await node.publish(message(bytes([n]) * 4 * limits.MIB))
     tracemalloc.start()
     try:
-        consumer = node.consume()
-        await eventually(lambda: has_arrived(consumer, 30))
+        source = node.consume()
+        await eventually(lambda: has_arrived(source, 30))
         held, _ = tracemalloc.get_traced_memory()
     finally:
         tracemalloc.stop()
     assert held < 50 * limits.MIB
     for n in range(30):
-        assert data_of(await take(consumer, 1)) == [bytes([n]) * 4 * limits.MIB]
+        assert data_of(await take(source, 1)) == [bytes([n]) * 4 * limits.MIB]
 
 
-async def has_arrived(consumer, count):
-    return await consumer.inbox.count() == count
+async def has_arrived(source, count):
+    return await source.inbox.count() == count
 
 
 async def test_a_full_queue_holds_up_its_own_topic_alone(node, channel, group):
     full = await channel.declare_queue(exclusive=True, arguments={"x-max-length": 1, "x-overflow": "reject-publish"})
     await full.bind(group, "out")
     publishing = asyncio.gather(*(node.publish(message(n, "out")) for n in range(3)))
-    await eventually(lambda: "full" in (node.service.problem or ""))
+    await eventually(lambda: "full" in (node.supervisor.problem or ""))
     await node.publish(message("passes"))
     got = [(await eventually(lambda: full.get(no_ack=True, fail=False))).body for _ in range(3)]
     await publishing
     assert got == [b"0", b"1", b"2"]
-    await eventually(lambda: node.service.problem is None)
+    await eventually(lambda: node.supervisor.problem is None)
 
 
 async def test_more_letters_than_a_consumer_may_hold_are_browsed_and_picked_from(node):
@@ -109,17 +109,19 @@ async def test_replicas_that_browse_at_once_each_see_every_letter(node):
 
 
 async def test_unrouted_letters_expire_and_others_do_not(node):
-    await node.publish(message("unrouted", "nobody"))
+    await node.queue.dead_letters.add(DeadLetter.unrouted(message("unrouted", "nobody"), "queue"))
     await node.queue.dead_letters.add(letter("failed"))
     later = clock.now() + limits.UNROUTED_SECONDS + 1
     with clock.replaced(lambda: later):
         assert await kept(node) == ["failed"]
 
 
-async def test_each_of_many_mixed_messages_is_routed_or_kept(node):
+async def test_each_of_many_mixed_messages_is_routed_or_refused(node):
     topics = random.Random(1).choices(["one", "nobody"], k=600)
-    await asyncio.gather(*(node.publish(message(n, topic)) for n, topic in enumerate(topics)))
-    assert await kept(node) == [n for n, topic in enumerate(topics) if topic == "nobody"]
+    twin = message(1)
+    publishing = [node.publish(replace(twin, topic=topic)) for topic in topics]
+    outcomes = await asyncio.gather(*publishing, return_exceptions=True)
+    assert [type(each) for each in outcomes] == [type(None) if each == "one" else UnroutedError for each in topics]
     assert await node.waiting() == {"first": topics.count("one")}
 
 
@@ -137,8 +139,19 @@ async def test_a_deferred_message_counts_at_every_moment_of_its_way(node):
         assert not await other.queue.is_empty(["first"])
 
 
-async def test_a_deferred_message_that_nobody_gets_is_kept_or_refused(node):
+async def test_a_deferred_message_that_nobody_gets_is_kept(node):
     await node.publish(message(1, "nobody"), defer=0.01)
     await becomes(node.queue.dead_letters.counts, {None: 1})
-    with pytest.raises(UnroutedError):
-        await node.publish(message(1, "nobody"), defer=1, keep_unrouted=False)
+    [found] = [each async for each in node.queue.dead_letters.browse()]
+    assert (found.reason, found.service, found.message.topic) == ("unrouted", "tested", "nobody")
+
+
+async def test_a_deferred_message_for_named_pipelines_reaches_them_alone(node):
+    await send(node.queue, message(1, "both"), ["second"], defer=0.01)
+    await becomes(node.waiting, {"second": 1})
+
+
+async def test_counting_a_missing_queue_goes_on_past_the_channels_of_one_connection(node):
+    for _ in range(220):
+        assert await node.queue.is_empty(["unknown"])
+    assert node.service.problem is None

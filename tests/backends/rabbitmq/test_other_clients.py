@@ -8,11 +8,11 @@ import struct
 import aio_pika
 import pytest
 from msgspec.structs import replace
-from pamqp import commands, frame
 
-from foopipes.api import Envelope, Item, Subscription, TaskError, UnroutedError, clock
+from foopipes.api import Backend, Item, Subscription, UnroutedError, clock
 from foopipes.testing.queue_node import Node, data_of, message, take
 from foopipes.testing.rig import becomes
+from tests.support.rabbitmq import RawClient
 from tests.support.waiting import eventually
 
 
@@ -26,26 +26,9 @@ def send(channel, group):
 
 @pytest.fixture
 def send_raw(rabbitmq, group):
-    """With exactly these bytes as properties. aio-pika would add an id, and refuse much."""
-
     async def send_raw(body, properties=b"\0\0"):
-        def framed(kind, payload):
-            return struct.pack(">BHI", kind, 1, len(payload)) + payload + b"\xce"
-
-        steps = [
-            frame.marshal(commands.Connection.StartOk(response="\0guest\0guest"), 0),
-            frame.marshal(commands.Connection.TuneOk(1, 131072), 0) + frame.marshal(commands.Connection.Open(), 0),
-            frame.marshal(commands.Channel.Open(), 1),
-            frame.marshal(commands.Confirm.Select(), 1),
-            frame.marshal(commands.Basic.Publish(exchange=group, routing_key="one"), 1)
-            + framed(2, struct.pack(">HHQ", 60, 0, len(body)) + properties)
-            + framed(3, body),
-        ]
-        reader, writer = await asyncio.open_connection("127.0.0.1", rabbitmq.port)
-        for step in [b"AMQP\0\0\x09\x01", *steps]:
-            writer.write(step)
-            await reader.readexactly(int.from_bytes((await reader.readexactly(7))[3:]) + 1)
-        writer.close()
+        with RawClient(rabbitmq) as client:
+            client.publish(group, "one", body, properties)
 
     return send_raw
 
@@ -86,10 +69,10 @@ async def test_a_body_that_cannot_be_read_comes_with_its_bytes_and_the_reason(no
         (b"1", {"headers": {"x-foopipes-context": "{"}}, "context cannot be read"),
         (b"1", {"headers": {"x-foopipes-context": '{"v": 99}'}}, "newer Foopipes"),
     ]
-    consumer = node.consume()
+    source = node.consume()
     for body, properties, reason in cases:
         await send(body, **properties)
-        [delivery] = await take(consumer, 1)
+        [delivery] = await take(source, 1)
         assert delivery.message.item.data == body
         assert reason in delivery.problem
 
@@ -103,7 +86,7 @@ async def test_a_timestamp_in_nanoseconds_and_a_binary_id_do_no_harm(node, send_
 async def test_headers_are_the_senders_alone_at_every_delivery(node, send):
     await send(b"1", headers={"tenant": "a", "tags": [1, {"x": None}]}, message_id="order-7")
     [first] = await take(node.consume(), 1)
-    await node.close_consumers()
+    await node.close_sources()
     [again] = await take(node.consume(), 1)
     facts = {"headers": {"tenant": "a", "tags": [1, {"x": None}]}, "messageId": "order-7"}
     assert first.message.item.system_metadata == again.message.item.system_metadata == facts
@@ -128,11 +111,11 @@ async def test_our_properties_on_another_body_make_another_message(node, send, c
 async def test_equal_messages_with_no_id_get_ids_of_their_own_that_outlast_a_restart(node, send_raw):
     for _ in range(3):
         await send_raw(b"1")
-    consumer = node.consume()
-    deliveries = await take(consumer, 3)
+    source = node.consume()
+    deliveries = await take(source, 3)
     ids = [each.message.id for each in deliveries]
     assert len(set(ids)) == 3
-    consumer.acknowledge(deliveries[0])
+    source.ack(deliveries[0].tag)
     for _ in range(2):
         node = await node.restarted()
         assert {each.message.id for each in await take(node.consume(), 2)} == set(ids[1:])
@@ -141,12 +124,12 @@ async def test_equal_messages_with_no_id_get_ids_of_their_own_that_outlast_a_res
 async def test_the_id_of_a_finished_message_never_goes_to_an_equal_one(node, send_raw):
     await send_raw(b"1")
     await take(node.consume(), 1)
-    await node.close_consumers()
-    consumer = node.consume()
-    [finished] = await take(consumer, 1)
+    await node.close_sources()
+    source = node.consume()
+    [finished] = await take(source, 1)
     await send_raw(b"1")
     await becomes(node.waiting, {"first": 2})
-    consumer.acknowledge(finished)
+    source.ack(finished.tag)
     node = await node.restarted()
     [other] = await take(node.consume(), 1)
     assert other.message.id != finished.message.id
@@ -186,13 +169,13 @@ async def test_wildcards_do_not_match_the_daemons_own_topics(node, send):
 
 async def test_an_existing_queue_is_consumed_once_it_exists(rig, channel, group, caplog):
     node = await Node.start(rig, subscriptions={"first": Subscription(("one",), (f"theirs-{group}",))})
-    consumer = node.consume()
+    source = node.consume()
     await eventually(lambda: f"no queue 'theirs-{group}'" in (node.service.problem or ""))
     await node.publish(message("own"))
-    assert data_of(await take(consumer, 1)) == ["own"]
+    assert data_of(await take(source, 1)) == ["own"]
     await channel.declare_queue(f"theirs-{group}", durable=True, arguments={"x-max-priority": 3})
     await channel.default_exchange.publish(aio_pika.Message(b"1"), f"theirs-{group}")
-    assert data_of(await take(consumer, 1)) == [1]
+    assert data_of(await take(source, 1)) == [1]
     await eventually(lambda: node.service.problem is None)
     assert caplog.text.count("no queue") == 1
 
@@ -203,15 +186,13 @@ class TestDeclaringNothing:
         arguments["declare"] = False
         exchange = await channel.declare_exchange(group, "direct", durable=True)
         await (await channel.declare_queue(f"theirs-{group}", durable=True)).bind(exchange, "one")
-        return await Node.start(rig, subscriptions={"first": Subscription((), (f"theirs-{group}",), ordered=True)})
+        return await Node.start(rig, subscriptions={"first": Subscription((), (f"theirs-{group}",), lock="first")})
 
     async def test_it_uses_their_exchange_and_queue_and_leaves_nothing_behind(self, node, rabbitmq, group):
         await node.publish_all([1, 2])
         assert await node.waiting() == {"first": 2}
-        async with node.queue.lease("tick") as lease:
-            await lease.save(1)
         assert await node.drain(2) == [1, 2]
-        assert not node.queue.addressable
+        assert not isinstance(node.queue, Backend)
         assert [name for name in rabbitmq.control("list_queues", "name").split() if group in name] == [
             f"theirs-{group}"
         ]
@@ -219,19 +200,27 @@ class TestDeclaringNothing:
     async def test_an_unroutable_publish_fails(self, node):
         with pytest.raises(UnroutedError, match="nobody"):
             await node.publish(message(1, "nobody"))
-        assert await node.queue.dead_letters.counts() == {}
 
-    async def test_await_and_defer_are_refused_by_name(self, node):
-        with pytest.raises(TaskError, match=r"`await`.*declare: false"):
-            await node.publish(replace(message(1), envelope=Envelope(reply_to=node.queue.address)))
-        with pytest.raises(TaskError, match=r"`defer`.*declare: false"):
-            await node.publish(message(1), defer=1)
+    async def test_one_replica_at_a_time_consumes_a_classic_queue_in_order(self, node):
+        await node.publish_all(range(20))
+        await take(node.consume(prefetch=2), 1)
+        standby = asyncio.create_task((await node.replica()).drain(20))
+        await node.publish_all([20])
+        await node.stop()
+        assert await standby == list(range(20))
+
+    async def test_a_quorum_queue_that_replicas_share_is_warned_of(self, node, channel, group, caplog):
+        await channel.declare_queue(f"quorum-{group}", durable=True, arguments={"x-queue-type": "quorum"})
+        await node.subscribe({"first": Subscription((), (f"quorum-{group}",), lock="first")})
+        for replica in node, await node.replica():
+            replica.consume()
+        await eventually(lambda: "only if it has a single active consumer" in caplog.text)
 
     async def test_a_missing_exchange_is_named_and_waited_for(self, node, channel, group):
         await channel.exchange_delete(group)
         publishing = node.publish(message(1))
-        await eventually(lambda: f"no exchange '{group}'" in (node.service.problem or ""))
+        await eventually(lambda: f"no exchange '{group}'" in (node.supervisor.problem or ""))
         await channel.declare_exchange(group, "fanout")
         with pytest.raises(UnroutedError):
             await publishing
-        assert node.service.problem is None
+        assert (node.service.problem, node.supervisor.problem) == (None, None)

@@ -2,7 +2,7 @@
 
 import asyncio
 
-import pytest
+from msgspec.structs import replace
 
 from foopipes.api import Reply, Subscription
 from foopipes.testing.dead_letter_contract import kept, letter
@@ -19,27 +19,16 @@ async def interrupt(link, node):
     await eventually(lambda: node.service.problem is None)
 
 
-@pytest.fixture
-def direct_replica(rig, arguments, rabbitmq):
-    """Starts one that does not go through the link."""
-
-    async def start(subscriptions=SUBSCRIPTIONS):
-        arguments["url"] = rabbitmq.url
-        return await Node.start(rig, 1, subscriptions)
-
-    return start
-
-
-async def test_it_starts_before_the_broker_and_catches_up(link, unready):
+async def test_it_starts_before_the_broker_and_catches_up(link, unready, publish):
     link.cut()
     service = await unready()
-    await service.queue.subscribe(SUBSCRIPTIONS)
-    consumer = service.queue.consume("first", 10)
-    publishing = service.queue.publish(message(1), ["first"], service="tested")
+    await service.broker.subscribe(SUBSCRIPTIONS)
+    source = service.broker.source("first", 10)
+    publishing = publish(service, message(1))
     assert "RabbitMQ at 127.0.0.1" in service.problem
     link.mend()
     await publishing
-    assert data_of(await take(consumer, 1)) == [1]
+    assert data_of(await take(source, 1)) == [1]
     assert service.problem is None
 
 
@@ -56,34 +45,63 @@ async def test_publishes_keep_their_order_through_cuts(link, node):
 
 async def test_a_message_that_is_running_or_finished_during_a_cut_does_not_run_again(link, node):
     await node.publish_all(["running", "finished", "waiting"])
-    consumer = node.consume()
-    running, finished = await take(consumer, 2)
+    source = node.consume()
+    running, finished = await take(source, 2)
     link.cut()
     await eventually(lambda: node.service.problem)
-    consumer.acknowledge(finished)
+    source.ack(finished.tag)
     link.mend()
     await becomes(node.waiting, {"first": 2})
     await node.publish_all(["later"])
-    rest = await take(consumer, 2)
+    rest = await take(source, 2)
     assert sorted(data_of(rest)) == ["later", "waiting"]
     for delivery in running, *rest:
-        consumer.acknowledge(delivery)
-    await node.close_consumers()
+        source.ack(delivery.tag)
+    await node.close_sources()
     await node.publish_all(["last"])
     assert await node.drain(1) == ["last"]
+
+
+async def test_a_message_is_not_taken_for_its_twin_that_another_replica_finished(link, node, direct_replica):
+    first = message("twin")
+    second = replace(first, time=first.time + 0.001)
+    await asyncio.gather(node.publish(first), node.publish(second))
+    source = node.consume()
+    [finished] = await take(source, 1)
+    await becomes(source.inbox.count, 2)
+    link.cut()
+    await eventually(lambda: node.service.problem)
+    source.ack(finished.tag)
+    other = await direct_replica()
+    elsewhere = other.consume()
+    [again, _] = await take(elsewhere, 2)
+    elsewhere.ack(again.tag)
+    await other.stop()
+    link.mend()
+    assert [each.message.time for each in await take(source, 1)] == [second.time]
+
+
+async def test_flushed_acknowledgements_outlast_a_cut(link, node, direct_replica):
+    await node.publish_all([1, 2])
+    source = node.consume()
+    source.ack((await take(source, 1))[0].tag)
+    await source.flush()
+    link.cut()
+    await source.flush()
+    assert await (await direct_replica()).drain(1) == [2]
 
 
 async def test_a_run_may_outlast_the_brokers_patience(node, rabbitmq, caplog):
     await node.publish_all(["slow"])
     with rabbitmq.consumer_timeout(0.3):
-        consumer = node.consume()
-        [slow] = await take(consumer, 1)
+        source = node.consume()
+        [slow] = await take(source, 1)
         await eventually(lambda: caplog.text.count("timed out") >= 2)
     await node.publish_all(["next"])
-    [following] = await take(consumer, 1)
+    [following] = await take(source, 1)
     assert (following.message.item.data, node.service.problem) == ("next", None)
-    consumer.acknowledge(slow)
-    consumer.acknowledge(following)
+    source.ack(slow.tag)
+    source.ack(following.tag)
     await becomes(node.waiting, {})
 
 
@@ -115,7 +133,7 @@ async def test_closing_does_not_wait_for_a_silent_broker(link, arguments, rig):
 async def test_subscribing_does_not_wait_for_a_broker_that_never_answers(link, unready):
     link.stall()
     service = await unready()
-    await service.queue.subscribe(SUBSCRIPTIONS)
+    await service.broker.subscribe(SUBSCRIPTIONS)
     assert "did not answer" in service.problem
 
 
@@ -126,49 +144,6 @@ async def test_a_reply_waits_for_its_process_to_reconnect(link, node, direct_rep
     await other.queue.reply(node.queue.address, Reply("id", "first"))
     link.mend()
     assert await node.replies.get() == Reply("id", "first")
-
-
-async def test_a_lease_fails_over_with_its_value_and_a_late_save_does_not_win(link, node, direct_replica):
-    other = await direct_replica()
-    async with node.queue.lease("tick") as lease:
-        await lease.save("before")
-        link.cut()
-        await lease.lost()
-        late = asyncio.create_task(lease.save("late"))
-        async with other.queue.lease("tick") as inherited:
-            assert inherited.value == "before"
-            await inherited.save("after")
-        link.mend()
-        await late
-    async with node.queue.lease("tick") as lease:
-        assert lease.value == "after"
-
-
-async def test_a_replica_that_has_long_stood_by_takes_the_lease_over(node, rabbitmq, group):
-    other = await node.replica()
-
-    async def take_over():
-        async with other.queue.lease("tick") as lease:
-            return lease.value
-
-    async with node.queue.lease("tick") as lease:
-        taking_over = asyncio.create_task(take_over())
-        await lease.save(1)
-        await eventually(lambda: rabbitmq.log.count(f"{group}:lock.lease.tick") >= 6)
-        assert not (await asyncio.wait([taking_over], timeout=2))[0]
-        assert rabbitmq.log.count(f"{group}:lock.lease.tick") == 6
-    assert await taking_over == 1
-
-
-async def test_an_ordered_pipeline_fails_over_from_its_oldest_message(link, rig, direct_replica):
-    subscriptions = {"first": Subscription(("one",), ordered=True)}
-    node = await Node.start(rig, 0, subscriptions)
-    await node.publish_all(range(300))
-    await take(node.consume(prefetch=64), 64)
-    other = await direct_replica(subscriptions)
-    standby = asyncio.create_task(other.drain(300))
-    link.cut()
-    assert await standby == list(range(300))
 
 
 async def test_a_removal_that_is_interrupted_asks_about_each_letter_once(link, node):
@@ -201,9 +176,9 @@ async def test_everything_outlasts_a_crash_of_the_broker(rig, arguments):
     server = new_server()
     arguments["url"] = server.url
     node = await Node.start(rig)
-    consumer = node.consume()
+    source = node.consume()
     await node.publish_all(["running"])
-    [running] = await take(consumer, 1)
+    [running] = await take(source, 1)
     await node.publish_all(["waiting"], "two")
     await node.publish(message("deferred"), defer=3)
     await node.queue.dead_letters.add(letter("dead"))
@@ -213,11 +188,11 @@ async def test_everything_outlasts_a_crash_of_the_broker(rig, arguments):
         await lease.lost()
     async with node.queue.lease("tick") as lease:
         assert lease.value == "saved"
-    [deferred] = await take(consumer, 1)
+    [deferred] = await take(source, 1)
     assert (deferred.message.item.data, await kept(node)) == ("deferred", ["dead"])
     assert await node.drain(1, "second") == ["waiting"]
-    consumer.acknowledge(running)
-    consumer.acknowledge(deferred)
+    source.ack(running.tag)
+    source.ack(deferred.tag)
     await becomes(node.waiting, {})
     await node.stop()
     server.close()
