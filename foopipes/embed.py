@@ -130,7 +130,7 @@ class Pipeline(Generic[T]):
         try:
             return await compiled.execute(message.item, run)
         except RunFailure as failed:
-            cause = failed.cause
+            cause = failed.cause.cause
         raise cause  # outside the handler, which would become its context
 
     def _followed_by(self, stage: Stage) -> "Pipeline[Any]":

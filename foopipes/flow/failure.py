@@ -46,7 +46,7 @@ class RunFailure(Exception):
     def __init__(self, failed: StepFailure, resume: Resume | None) -> None:
         super().__init__(failed.failure.message)
         self.failure = failed.failure
-        self.cause = failed.cause
+        self.cause = failed
         self.resume = resume
         """Where a replay goes on."""
 

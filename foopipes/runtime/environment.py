@@ -11,7 +11,7 @@ from foopipes.config.definitions import Project
 from foopipes.core.broker import Delivery, Source
 from foopipes.core.codec import pack
 from foopipes.core.errors import UnavailableError
-from foopipes.core.message import DeadLetter, Message, Resume
+from foopipes.core.message import DeadLetter, Envelope, Message, Resume
 from foopipes.core.queue import QueueService
 from foopipes.core.service import Host
 from foopipes.core.supervisor import Supervisor
@@ -38,6 +38,8 @@ class Intake(Protocol):
     running: dict[Job, asyncio.Task[None]]
 
     def call(self, job: Job) -> None: ...
+
+    def overtake(self, job: Job) -> None: ...
 
     def wake(self) -> None: ...
 
@@ -91,11 +93,11 @@ class Environment:
         if not wait:
             return router.publish(message, service, defer)
         service = service or router.service
-        direct = () if defer else self._sharing_locks(run, router.subscribers(service.name, message.topic))
+        direct = self._sharing_locks(run, router.subscribers(service.name, message.topic))
         sent, written, outcome = router.publish_and_wait(message, service, defer, run, direct)
         if direct:
-            written.add_done_callback(partial(self._hand_over, sent, service))
-        self.waits.add(run.node, outcome, partial(self._runs_before, sent.envelope.ticket or ""), Firmness.OUTCOME)
+            written.add_done_callback(partial(self._hand_over, sent, service, defer))
+        self.waits.add(run.node, outcome, partial(self._runs_before, sent.envelope), Firmness.OUTCOME)
         return self.blocked_on(run, outcome)
 
     async def commit(
@@ -115,20 +117,26 @@ class Environment:
     def _sharing_locks(self, run: Run, subscribers: Sequence[str]) -> tuple[str, ...]:
         """The subscribers whose backlogs may be waiting for this run's locks, so that the message must go round."""
         reaching = tuple(id_ for id_ in subscribers if self.pipelines[id_].guard.reaches_locks)
-        return tuple(set(reaching) - self.paused) if reaching and self.locks.has_any(run.state.lineage) else ()
+        return reaching if reaching and self.locks.has_any(run.state.lineage) else ()
 
-    def _hand_over(self, sent: Message, service: QueueService, written: asyncio.Future[None]) -> None:
+    def _hand_over(self, sent: Message, service: QueueService, defer: float, written: asyncio.Future[None]) -> None:
         """If the process dies, the publisher runs again, so this copy needs no queue."""
-        if not written.cancelled() and not written.exception():
+
+        def start() -> None:
             message, _ = decode(Delivery(pack(replace(sent, envelope=replace(sent.envelope, handled_by=()))), None))
             for pipeline in self._workers.keys() & sent.envelope.handled_by:
-                self._workers[pipeline].call(Job(message, self.router.backend_for(service.broker), overtakes=True))
+                self._workers[pipeline].overtake(Job(message, self.router.backend_for(service.broker)))
 
-    def _runs_before(self, ticket: str) -> Iterator[Node]:
-        """The runs of an awaited message or, until it has a place, those that fill the places."""
-        for pipeline in self._workers.keys() & self.router.replies.unanswered(ticket):
+        if not written.cancelled() and not written.exception():
+            asyncio.get_running_loop().call_later(defer, start)
+
+    def _runs_before(self, awaited: Envelope) -> Iterator[Node]:
+        """The runs of an awaited message or, while it has no place, those that fill the places."""
+        for pipeline in self._workers.keys() & self.router.replies.unanswered(awaited.ticket or ""):
             runs = [job.run for job in self._workers[pipeline].running if job.run]
-            yield from (run.shared for run in [r for r in runs if r.message.envelope.ticket == ticket] or runs)
+            is_full = len(runs) >= self.pipelines[pipeline].definition.semaphore and pipeline not in awaited.handled_by
+            own = [run for run in runs if run.message.envelope.ticket == awaited.ticket]
+            yield from (run.shared for run in own or (runs if is_full else ()))
 
     async def _flush_acks(self) -> None:
         await asyncio.gather(*(source.flush() for source in self.sources), return_exceptions=True)

@@ -24,8 +24,6 @@ class Job(Struct, eq=False):
     size: int = 0
     outcome: asyncio.Future[Outcome] | None = None
     wants_outputs: bool = False
-    overtakes: bool = False
-    """It starts at once, because the runs ahead of it may be waiting for a lock that its publisher holds."""
     unusable: Exception | None = None
     """Why the message cannot start at all."""
     unreadable: bool = False

@@ -11,7 +11,6 @@ from functools import partial
 from foopipes.binding import as_text
 from foopipes.core.broker import Broker, Delivery, Source
 from foopipes.core.errors import FormatError, UnavailableError
-from foopipes.core.message import Reply
 from foopipes.core.waiting import is_set_within
 from foopipes.flow.failure import forget_frames
 from foopipes.flow.pipeline import CompiledPipeline
@@ -47,6 +46,7 @@ class Worker:
         self._draining = False
         self._starting = 0
         self._ready: deque[Job] = deque()
+        self._overtaking: deque[Job] = deque()
         self._lanes = Lanes()
         self._bursts = Bursts(self._after_burst)
         self._room = asyncio.Event()
@@ -64,15 +64,25 @@ class Worker:
         return len(self._ready) + self._lanes.waiting + len(self._bursts)
 
     def call(self, job: Job) -> None:
-        if self.paused and not job.overtakes:
+        if self.paused:
             raise UnavailableError(f"the pipeline {self.id!r} is paused")
-        self._admit_call(job)
+        self.calls += 1
+        self._admit(job)
+        self.wake()
+
+    def overtake(self, job: Job) -> None:
+        """It needs no place, since the runs that fill them may be waiting for a lock that its publisher holds."""
+        self._overtaking.append(job)
         self.wake()
 
     def wake(self) -> None:
         """Starts whatever may start now, and asks for more."""
         if self.paused and not self.running and not self._draining:
             self._refuse(self._hand_back(), "is paused")
+        while self._overtaking and not (self.paused or self._draining):
+            job = self._overtaking.popleft()
+            self._begin(job, task := self._environment.supervisor.spawn(self._run_job(job)))
+            task.add_done_callback(lambda _: self.wake())
         if self._may_start:
             places = self.pipeline.definition.semaphore - len(self.running)
             for _ in range(min(len(self._ready), places) - self._starting):
@@ -102,15 +112,8 @@ class Worker:
         unanswered = await self.drain(grace)
         self.pipeline, self.brokers, self._draining = pipeline, brokers, False
         for job in unanswered + self._hand_back():
-            self._admit_call(
-                Job(
-                    job.message,
-                    job.backend,
-                    outcome=job.outcome,
-                    wants_outputs=job.wants_outputs,
-                    overtakes=job.overtakes,
-                )
-            )
+            self.calls += 1
+            self._admit(Job(job.message, outcome=job.outcome, wants_outputs=job.wants_outputs))
         self.wake()
 
     async def close(self, grace: float) -> None:
@@ -174,13 +177,6 @@ class Worker:
             self._admit(job)
         self.wake()
 
-    def _admit_call(self, job: Job) -> None:
-        self.calls += 1
-        if job.overtakes and not self._draining:
-            self._begin(job, self._environment.supervisor.spawn(self._run_job(job)))
-        else:
-            self._admit(job)
-
     def _admit(self, job: Job) -> None:
         definition = self.pipeline.definition
         order_by, pause = definition.order_by, definition.options.debounce
@@ -243,7 +239,7 @@ class Worker:
 
     def _begin(self, job: Job, task: asyncio.Task[None]) -> None:
         self.running[job] = task
-        self.calls -= job.source is None
+        self.calls -= job.outcome is not None
         self._gate.running += 1
         self._gate.started += 1
 
@@ -263,8 +259,6 @@ class Worker:
             job.run = None
             quarantine.leave(job, settled=settled)
             self._ended(job, settled)
-            if job.overtakes:
-                self.wake()
 
     def _ended(self, job: Job, settled: bool) -> None:
         gate = self._gate
@@ -298,11 +292,10 @@ class Worker:
         self._intakes, self._cut_short, self.calls = [], [], 0
         self._ready.clear()
         self.running.clear()
-        return [job for job in jobs if not job.source]
+        self._overtaking += [Job(job.message, job.backend) for job in jobs if not (job.source or job.outcome)]
+        return [job for job in jobs if job.outcome]
 
     def _refuse(self, calls: Sequence[Job], state: str) -> None:
         for job in calls:
             if job.outcome and not job.outcome.done():
                 job.outcome.set_exception(UnavailableError(f"the pipeline {self.id!r} {state}"))
-            elif ticket := job.message.envelope.ticket:
-                self._environment.router.replies.hear(Reply(ticket, self.id, f"it {state}"))

@@ -45,7 +45,7 @@ async def test_a_run_that_failed_late_is_replayed_from_that_section(project, sec
     await project.settle(sections(do, **{section: "{ assert: 'False' }, "}), 5)
     (project.path / "out.jsonl").unlink()
     async with project.inside(sections(do, **{section: "{ where: 'run:kept' }, "})) as inside:
-        assert (await DeadLetterOffice(inside.engine).replay(Selection(all=True)))["count"] == 1
+        assert (await DeadLetterOffice(inside.control).replay(Selection(all=True)))["count"] == 1
         await inside.idle()
         assert (project.lines("out.jsonl"), await inside.dead()) == (trace, [])
 

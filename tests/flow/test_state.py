@@ -105,6 +105,8 @@ SEVERAL = {
     "{ set: k, value: '#{ks[1]}' }, { publish: one, await: true }",
     "awaits side by side": f"{add_one('c.other')}, {{ select: 'ks[*]' , parallel: 2 }}, {{ select, k: '#{{$}}' }}, "
     "{ publish: one, await: true }",
+    "a deferred await": f"{add_one('c.other')}, {{ select: 'ks[*]' }}, {{ select, k: '#{{$}}' }}, "
+    "{ publish: one, await: true, defer: 5ms }",
     "foreach": f"{{ foreach: 'ks[*]', onProcess: [{{ select, k: '#{{$}}', success: true }}, {add_one('c.#{k}')}] }}",
 }
 
@@ -148,6 +150,21 @@ def test_pipelines_that_lock_the_same_keys_are_one_group(project):
     config = pipelines(*(f"id: {id_}, do: [{add_one(key)}]" for id_, key in keys.items()), "id: e, do: [log]")
     groups = {id_: guard.group for id_, guard in plan_guards(project.load(config)).items()}
     assert groups == {"a": "a", "b": "b", "c": "a", "d": "a", "e": None}
+
+
+async def test_a_run_with_a_lock_awaits_a_paused_pipeline_until_it_is_resumed(project):
+    config = pipelines(
+        f"when: [{{ queue: in }}], do: [{add_one('c')}, {{ publish: one, await: true }}]",
+        f"id: one, when: [{{ queue: one }}], do: [{add_one('c')}]",
+    )
+    async with project.inside(config) as inside:
+        inside.control.pause("one", True)
+        await inside.publish("one", {}, {})
+        await inside.publish("in", {})
+        await eventually(lambda: inside.engine.router.replies.awaited["one"])
+        inside.control.pause("one", False)
+        await inside.idle()
+        assert (await stored(inside, "c"), await inside.dead()) == ([4], [])
 
 
 async def test_a_failed_run_gives_its_lock_back_and_saves_nothing(project):
