@@ -5,7 +5,7 @@ import logging
 import os
 import threading
 from collections.abc import Callable, Iterable
-from contextlib import suppress
+from contextlib import closing, suppress
 from functools import partial
 from pathlib import Path
 from typing import Self
@@ -34,12 +34,6 @@ class Watch:
         # A thread of its own: it would hold a place in the loop's executor for good.
         self._thread = threading.Thread(target=self._run, args=(notify,), name="watch")
         self._thread.start()
-        try:
-            await self._changed.wait()
-        except BaseException:
-            await self.__aexit__()
-            raise
-        self._changed.clear()
         return self
 
     async def __aexit__(self, *_: object) -> None:
@@ -78,19 +72,33 @@ class Watch:
 
     def _follow(self, notify: Callable[[], object]) -> None:
         """Until other folders need watching."""
-        # `watchfiles.watch` does not tell when it has begun, and logs each change, perhaps into a watched folder.
-        from watchfiles._rust_notify import RustNotify
+        import watchfiles
 
+        # It logs each change. With the log in a watched folder, that would be the next change.
+        logging.getLogger("watchfiles").setLevel(logging.WARNING)
         folders = self._folders()
         recursive = self._recursive and all(path.is_dir() for path in self._paths)
-        with RustNotify(sorted(folders), False, False, 0, recursive, recursive) as watcher:
-            notify()
-            while self._folders() == folders:
-                changes = watcher.watch(0, _STEP_MILLISECONDS, 0, self._closed)
-                # A folder that was removed or renamed takes its watch along.
-                if isinstance(changes, str) or any(path in folders for _, path in changes):
-                    return
-                notify()
+        batches = watchfiles.watch(
+            *sorted(folders),
+            watch_filter=None,
+            debounce=0,
+            step=_STEP_MILLISECONDS,
+            rust_timeout=_STEP_MILLISECONDS,
+            yield_on_timeout=True,
+            stop_event=self._closed,
+            debug=False,
+            force_polling=False,
+            recursive=recursive,
+            ignore_permission_denied=recursive,
+        )
+        with closing(batches):
+            for number, changes in enumerate(batches):
+                # The first batch shows that watching has begun, and stands for whatever changed before that.
+                if changes or not number:
+                    notify()
+                    # A folder that was removed or renamed takes its watch along.
+                    if self._folders() != folders or any(path in folders for _, path in changes):
+                        return
 
     def _folders(self) -> set[str]:
         return {

@@ -1,4 +1,5 @@
 import asyncio
+import logging
 import shutil
 
 from foopipes.core.watching import Watch
@@ -40,6 +41,8 @@ async def test_a_link_is_watched_where_it_leads(tmp_path):
         (tmp_path / name).mkdir()
     (tmp_path / "here/link").symlink_to(tmp_path / "there/file")
     async with Watch([tmp_path / "here/link"]) as watch:
+        await changed(watch)
+        await settle(watch)
         (tmp_path / "there/file").touch()
         await changed(watch)
 
@@ -55,4 +58,22 @@ async def test_waiting_ends_with_the_event_or_the_timeout(tmp_path):
 async def test_polling_wakes_without_any_event(tmp_path, monkeypatch):
     monkeypatch.setenv("FOOPIPES_POLL_FILES", "1")
     async with Watch([tmp_path]) as watch:
-        await changed(watch)
+        for _ in range(2):
+            await changed(watch)
+
+
+async def test_a_log_in_the_watched_folder_does_not_feed_itself(tmp_path, caplog):
+    caplog.set_level(logging.DEBUG)
+    handler = logging.FileHandler(tmp_path / "log")
+    handler.addFilter(logging.Filter("watchfiles"))
+    logging.root.addHandler(handler)
+    try:
+        async with Watch([tmp_path]) as watch:
+            await changed(watch)
+            (tmp_path / "a").touch()
+            await changed(watch)
+            await settle(watch)
+    finally:
+        logging.root.removeHandler(handler)
+        handler.close()
+    assert (tmp_path / "log").read_text() == ""
