@@ -14,8 +14,15 @@ F = TypeVar("F", bound=Callable[..., Any])
 PATH = click.Path(path_type=Path)
 
 
+class _Option(click.Option):
+    def resolve_envvar_value(self, ctx: click.Context) -> str | None:
+        """For a Service named `foopipes`, Kubernetes sets FOOPIPES_PORT=tcp://10.0.0.1:80 in every pod."""
+        value = super().resolve_envvar_value(ctx)
+        return None if value and value.startswith(("tcp://", "udp://", "sctp://")) else value
+
+
 def option(name: str, *more: str, **settings: Any) -> Callable[[F], F]:
-    return click.option(name, *more, envvar="FOOPIPES_" + name[2:].upper().replace("-", "_"), **settings)
+    return click.option(name, *more, cls=_Option, envvar="FOOPIPES_" + name[2:].upper().replace("-", "_"), **settings)
 
 
 config_argument = click.argument("config", type=PATH, default=".", envvar="FOOPIPES_CONFIG")
