@@ -18,7 +18,9 @@ from foopipes.cli.logs import start_logging
 from foopipes.cli.loop import run_loop
 from foopipes.cli.options import config_argument, data_dir_option, data_folder, option, seconds_or_number
 from foopipes.cli.progress import Totals, showing_progress
+from foopipes.cli.watchdog import exiting_if_blocked
 from foopipes.config.definitions import Project
+from foopipes.core import limits
 from foopipes.core.errors import FoopipesError
 from foopipes.core.lock import FolderLock
 from foopipes.core.secrets import Secrets
@@ -77,7 +79,7 @@ def run(
         settings = replace(settings, token=token)
     with closing(FolderLock(data_folder(config, data_dir))) as lock:
         _acquire(lock)
-        code = run_loop(_serve(project, lock, settings))
+        code = run_loop(_serve_unless_blocked(project, lock, settings))
     sys.exit(code)
 
 
@@ -94,6 +96,11 @@ def _tune_interpreter() -> None:
     gc.freeze()  # what was loaded lives for good
     gc.set_threshold(50_000)  # at 700, the objects of the runs in flight are scanned over and over
     sys.setswitchinterval(0.0005)  # at 5 ms, a busy loop keeps the threads that write to disk waiting
+
+
+async def _serve_unless_blocked(project: Project, lock: FolderLock, settings: daemon.Settings) -> int:
+    with exiting_if_blocked(limits.BLOCKED_LOOP_SECONDS):
+        return await _serve(project, lock, settings)
 
 
 async def _serve(project: Project, lock: FolderLock, settings: daemon.Settings) -> int:
