@@ -50,6 +50,7 @@ from foopipes.core.ids import new_id, stable_id
 from foopipes.core.item import EMPTY, MISSING, Claim, Item, Malformed
 from foopipes.core.listening import connectable_url
 from foopipes.core.message import DeadLetter, Envelope, Failure, Message, Reply, Resume, StepRef
+from foopipes.core.patterns import Regex
 from foopipes.core.quantities import Duration, Period, Rate, Size
 from foopipes.core.queue import Backlog, Consumer, DeadLetters, Delivery, Lease, Queue, QueueService, Subscription
 from foopipes.core.record import Level, RunRecord
@@ -143,6 +144,7 @@ __all__ = [
     "ReadFormat",
     "ReadOptions",
     "Ready",
+    "Regex",
     "Reply",
     "Resume",
     "RunContext",

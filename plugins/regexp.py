@@ -4,11 +4,11 @@ import re
 from collections.abc import Iterator
 from typing import Annotated, Any
 
-from foopipes.api import Convert, EncodingName, Item, RunContext, Task, TaskError, decode_text
+from foopipes.api import Convert, EncodingName, Item, Regex, RunContext, Task, TaskError, decode_text
 
 # Escapes and character classes are matched only to be stepped over.
 _DOTNET_SYNTAX = re.compile(
-    r"\\k[<'](?P<again>\w+)[>']|\\.|\[\^?\]?(?:\\.|[^\]\\])*\]|\(\?[<'](?P<group>\w+)[>']", re.DOTALL
+    r"\\k[<'](?P<again>\w+)[>']|\\.|\[\^?\]?(?:\\.|[^\]\\])*+\]?|\(\?[<'](?P<group>\w+)[>']", re.DOTALL
 )
 
 
@@ -18,15 +18,15 @@ def _in_python_syntax(token: re.Match[str]) -> str:
     return f"(?P={token['again']})" if token["again"] else token[0]
 
 
-def _compile(written: Any) -> re.Pattern[str]:
+def _compile(written: Any) -> Regex:
     try:
-        return re.compile(_DOTNET_SYNTAX.sub(_in_python_syntax, str(written)))
-    except (re.error, OverflowError, RecursionError) as error:
-        raise ValueError(f"{written!r} is not a regular expression: {error}") from None
+        return Regex(_DOTNET_SYNTAX.sub(_in_python_syntax, str(written)))
+    except ValueError as error:
+        raise ValueError(f"{str(written)[:200]!r} is not a regular expression: {error}") from None
 
 
 class _Search(Task, default="pattern"):
-    pattern: Annotated[re.Pattern[str], Convert(_compile, {"type": "string"})]
+    pattern: Annotated[Regex, Convert(_compile, {"type": "string"})]
     """In Python's syntax. A group may also be named as in .NET: `(?<name>...)` or `(?'name'...)`."""
     value: str | None = None
     """The text to search. Default: the data, which must be a string or bytes."""

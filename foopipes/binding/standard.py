@@ -8,6 +8,7 @@ from jsonpath_rfc9535 import NOTHING, JSONPathEnvironment, JSONPathError, JSONPa
 from jsonpath_rfc9535.function_extensions import ExpressionType, FilterFunction
 from jsonpath_rfc9535.selectors import NameSelector
 
+from foopipes.binding.iregexp import PatternTest
 from foopipes.binding.path import NAME, QUOTED, Expand, Key
 from foopipes.core.errors import ArgumentError, TaskError
 from foopipes.core.item import MISSING
@@ -36,6 +37,8 @@ class _Environment(JSONPathEnvironment):
 
 _environment = _Environment()
 _environment.function_extensions["member"] = _Member()
+_environment.function_extensions["match"] = PatternTest(whole=True)
+_environment.function_extensions["search"] = PatternTest(whole=False)
 
 
 def _quote_names(token: re.Match[str]) -> str:

@@ -13,6 +13,7 @@ from foopipes.config.schema import is_required
 from foopipes.config.shapes import Field, Shape, fields_of
 from foopipes.core.arguments import Arguments, Convert, DefaultService, Mark
 from foopipes.core.code import Code
+from foopipes.core.patterns import Regex
 from foopipes.core.queue import QueueService
 from foopipes.core.service import Component, Service
 from foopipes.core.store import Store
@@ -35,6 +36,7 @@ _TYPE_NAMES: dict[Any, str] = {
     Selector: "path",
     Destination: "path",
     re.Pattern: "regular expression",
+    Regex: "regular expression",
     QueueService: "name of a queue",
     Store: "name of a store",
 }

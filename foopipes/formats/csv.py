@@ -12,7 +12,7 @@ from foopipes.formats.rows import MAX_ROW_LENGTH, RowReader, Rows
 from foopipes.formats.text import undecodable
 
 _DELIMITERS = "\t;,"  # A tie goes to the one that a column's name is least likely to hold.
-_SEP_LINE = re.compile(r'"?sep=(.)"?[,;\t]*\s*', re.IGNORECASE)
+_SEP_LINE = re.compile(r'"?sep=(.)"?[,;\t]*+\s*', re.IGNORECASE)
 _BLANK_LINE = re.compile(r'(?:[\s,;]|"")*+')
 _QUOTED = re.compile(r'"[^"]*"')
 _TITLE_ROWS = 10

@@ -19,7 +19,7 @@ _CONTAINERS = (dict, list, tuple)
 _FAULT = re.compile(r"(?:JSON is malformed: )?(.*) \(byte (\d+)\)")
 _STRIDE = 100
 _SAMPLED_DIGITS = re.compile(rb"\d{%d}" % (MAX_INTEGER_DIGITS // _STRIDE))
-_STRING_OR_NUMBER = re.compile(rb'"(?:[^"\\]++|\\.)*+"|(\d++)((?:\.\d++)?(?:[eE][-+]?\d++)?)')
+_STRING_OR_NUMBER = re.compile(rb'"(?:[^"\\]++|\\.)*+"?|(\d++)((?:\.\d++)?(?:[eE][-+]?\d++)?)')
 
 
 def dump_json(value: Any) -> bytes:

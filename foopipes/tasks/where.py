@@ -1,6 +1,5 @@
 """The task `where`."""
 
-import re
 from collections.abc import Callable, Sequence
 from typing import Annotated, Any
 
@@ -12,6 +11,7 @@ from foopipes.api import (
     Item,
     Mark,
     Outputs,
+    Regex,
     RunContext,
     Setup,
     Subject,
@@ -22,10 +22,10 @@ from foopipes.api import (
 )
 
 
-def _pattern(written: Any) -> re.Pattern[str]:
+def _pattern(written: Any) -> Regex:
     try:
-        return re.compile(as_text(written))
-    except (re.error, OverflowError, RecursionError) as error:
+        return Regex(as_text(written))
+    except ValueError as error:
         raise ValueError(f"not a regular expression: {error}") from None
 
 
@@ -83,8 +83,8 @@ class Where(Task, names="where", default="path"):
     """It must be at most this."""
     in_: Sequence[Any] = ()
     """It must equal one of these."""
-    matches: Annotated[re.Pattern[str] | None, Convert(_pattern, {"type": "string"}), Mark.NOT_EMPTY] = None
-    """This regular expression must be found in it."""
+    matches: Annotated[Regex | None, Convert(_pattern, {"type": "string"}), Mark.NOT_EMPTY] = None
+    """This regular expression must be found in it. A search that takes over a second fails the item."""
 
     def prepare(self, setup: Setup) -> None:
         if setup.given("path") == setup.given("value"):

@@ -29,3 +29,9 @@ async def test_data_that_is_not_text_fails(project):
 def test_a_bad_pattern_is_refused_at_load(project):
     [problem] = project.problems(f"{HEAD}\npipelines: [{{ id: a, do: [{{ regexp.matches: '(' }}] }}]")
     assert problem.startswith("2:") and "not a regular expression" in problem
+
+
+async def test_a_slow_search_fails_its_item(project):
+    flow = await project.flow("{ regexp.matches: '^(a|aa)+$' }", "a" * 80 + "!", "aa", head=HEAD)
+    assert flow.outputs == ["aa"]
+    assert "took longer than the limit" in flow.error

@@ -2,7 +2,6 @@
 
 import base64
 import difflib
-import re
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -10,6 +9,7 @@ from typing import Any
 
 import yaml
 
+from foopipes.core.patterns import Regex
 from foopipes.formats import dump_json
 from foopipes.testing.runner.values import as_text, url_fits
 
@@ -48,7 +48,7 @@ class Contains(Pattern):
 
 @dataclass(frozen=True)
 class Matches(Pattern):
-    expression: re.Pattern[str]
+    expression: Regex
 
     def fits(self, found: Any) -> bool:
         if found is None or isinstance(found, bytes):

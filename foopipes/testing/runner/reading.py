@@ -1,7 +1,6 @@
 """Reads a test file as a config is read, except that nothing in it is a `${}` or a binding."""
 
 import base64
-import re
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -17,6 +16,7 @@ from foopipes.config.scalars import as_written
 from foopipes.config.shapes import Shape, fields_of, written_name
 from foopipes.core.arguments import Arguments, Namespaces
 from foopipes.core.errors import FoopipesError
+from foopipes.core.patterns import Regex
 from foopipes.core.secrets import Secrets
 from foopipes.core.suggest import did_you_mean
 from foopipes.formats import parse_json
@@ -86,7 +86,7 @@ class _Reader(Reader):
                     return self._operator(name, entry.value)
                 if name.startswith("$") and (hint := did_you_mean(name, _OPERATORS)):
                     raise ValueError(f"put data with the key {name!r} under $exactly{hint}")
-        except (ValueError, FoopipesError, OSError, re.error) as error:
+        except (ValueError, FoopipesError, OSError) as error:
             self.problems.fail(node.position, f"{key}: {error}")
         return Reader.value(replace(self, nested=shape.base is Any), node, shape, key)
 
@@ -102,9 +102,10 @@ class _Reader(Reader):
         if name == "$contains":
             return _contains(node.raw)
         if name == "$matches":
-            if all(re.search(node.raw, text) for text in _ANY_TEXT):
+            expression = Regex(node.raw)
+            if all(expression.search(text) for text in _ANY_TEXT):
                 raise ValueError("this expression fits any text, so it cannot fail")
-            return Matches(re.compile(node.raw))
+            return Matches(expression)
         if name == "$file":
             content = (self.environment.folder / node.raw).read_bytes()
             if node.raw.lower().endswith(".json"):

@@ -16,7 +16,7 @@ from foopipes.tasks.module.node import frames
 from foopipes.tasks.module.node.frames import Frame, Kind
 from foopipes.tasks.module.node.worker import Send, Version, Workers
 
-_RELATIVE_IMPORT = re.compile(rb"""\b(?:require|import|from)\s*\(?\s*["'](\.\.?/[^"'\n\0]{0,200})["']""")
+_RELATIVE_IMPORT = re.compile(rb"""\b(?:require|import|from)\s*+\(?\s*+["'](\.\.?/[^"'\n\0]{0,200})["']""")
 _ENDINGS = ("", ".js", ".json", "/index.js")
 _loads = itertools.count()
 
