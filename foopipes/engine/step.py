@@ -9,6 +9,7 @@ from typing import Any
 from foopipes.binding.python import compile_condition
 from foopipes.config.definitions import Step, StepOptions
 from foopipes.core.item import Item
+from foopipes.core.loop_share import loop_share
 from foopipes.core.message import StepRef
 from foopipes.core.record import COUNTERS, FAILED, IN, OUT, SECONDS, SKIPPED, StepInfo
 from foopipes.core.retry import retry_delay
@@ -73,6 +74,8 @@ class CompiledStep:
         bare_write = side_by_side and direct and not bind_options and fixed_options.timeout is None
 
         def operate(item: Item, run: Run) -> Awaitable[None] | None:
+            if loop_share.is_used_up:
+                return loop_share.after_turn(operate, item, run)
             counts = run.counts
             counts[taken] += 1
             options = fixed_options
