@@ -10,6 +10,8 @@ from foopipes.binding import (
     Selector,
     Subject,
     Target,
+    UncheckedFileName,
+    UncheckedFolderName,
     Url,
     as_text,
     compare,
@@ -37,6 +39,7 @@ from foopipes.core.codec import pack_body, pack_context, pack_letter, unpack_let
 from foopipes.core.errors import (
     Abort,
     ArgumentError,
+    BindingError,
     FoopipesError,
     FormatError,
     LimitError,
@@ -44,7 +47,7 @@ from foopipes.core.errors import (
     UnavailableError,
     UnroutedError,
 )
-from foopipes.core.files import Files, sync_path
+from foopipes.core.files import BoundName, Files, sync_path, triggering_file
 from foopipes.core.http import HttpClient, HttpRequest, HttpResponse, Query, checked_headers
 from foopipes.core.ids import new_id, stable_id
 from foopipes.core.item import EMPTY, MISSING, Claim, Item, Malformed
@@ -92,6 +95,8 @@ __all__ = [
     "Arguments",
     "Backlog",
     "Batcher",
+    "BindingError",
+    "BoundName",
     "Claim",
     "Closable",
     "Code",
@@ -164,6 +169,8 @@ __all__ = [
     "TaskError",
     "Trigger",
     "UnavailableError",
+    "UncheckedFileName",
+    "UncheckedFolderName",
     "UnroutedError",
     "Url",
     "Watch",
@@ -200,6 +207,7 @@ __all__ = [
     "to_data",
     "to_json",
     "topic_matches",
+    "triggering_file",
     "unpack_letter",
     "unpack_message",
 ]

@@ -5,7 +5,12 @@ from typing import Annotated
 
 from foopipes.binding.commandline import compile_command_line
 from foopipes.binding.compare import compare, equal, improves
-from foopipes.binding.filename import compile_file_name, compile_folder_name
+from foopipes.binding.filename import (
+    compile_file_name,
+    compile_folder_name,
+    compile_unchecked_file_name,
+    compile_unchecked_folder_name,
+)
 from foopipes.binding.filters import as_text
 from foopipes.binding.selector import Destination, Selector, compile_destination, compile_selector, compile_subject
 from foopipes.binding.url import compile_url
@@ -14,6 +19,9 @@ from foopipes.core.arguments import Form, Mark
 Url = Annotated[str, Form(compile_url)]
 FileName = Annotated[str, Form(compile_file_name)]
 FolderName = Annotated[str, Form(compile_folder_name)]
+UncheckedFileName = Annotated[str, Form(compile_unchecked_file_name)]
+"""With a binding it is a `BoundName`, whose `refusal` the task must raise."""
+UncheckedFolderName = Annotated[str, Form(compile_unchecked_folder_name)]
 CommandLine = Annotated[Sequence[str], Form(compile_command_line)]
 JsonPath = Annotated[Selector, Form(compile_selector)]
 Subject = Annotated[Selector, Form(compile_subject)]
@@ -31,6 +39,8 @@ __all__ = [
     "Selector",
     "Subject",
     "Target",
+    "UncheckedFileName",
+    "UncheckedFolderName",
     "Url",
     "as_text",
     "compare",

@@ -67,8 +67,11 @@ class Environment:
         return value
 
     def _file(self, name: str, fallback: str | None) -> str:
+        file = self.folder / name.replace("\\", "/")
+        if "\0" not in name:
+            self.secrets.files.add(file)
         try:
-            value = (self.folder / name.replace("\\", "/")).read_text("utf-8-sig").rstrip("\n")
+            value = file.read_text("utf-8-sig").rstrip("\n")
         except (OSError, ValueError) as error:
             if fallback is None or not isinstance(error, FileNotFoundError):
                 raise ArgumentError(f"cannot read the file {name}: {getattr(error, 'strerror', error)}") from None

@@ -5,6 +5,7 @@ import re
 import threading
 from bisect import insort
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 from urllib.parse import quote, quote_plus, unquote, unquote_plus
 
@@ -37,6 +38,8 @@ def _spellings(value: str) -> set[str]:
 
 class Secrets:
     def __init__(self) -> None:
+        self.files: set[Path] = set()
+        """Those that secrets are read from."""
         self._lasting: set[str] = set()
         self._passing: dict[str, set[str]] = {}
         self._longest_first: list[str] = []

@@ -9,12 +9,12 @@ from typing import Annotated, Any, Literal
 
 from foopipes.api import (
     Arguments,
+    BindingError,
+    BoundName,
     CsvWriter,
     DefaultService,
     Delimiter,
-    FileName,
     Files,
-    FolderName,
     FormatError,
     Item,
     Malformed,
@@ -22,23 +22,45 @@ from foopipes.api import (
     ReadOptions,
     RunContext,
     RunRecord,
+    Setup,
     Task,
+    UncheckedFileName,
+    UncheckedFolderName,
     dump_json,
     parse_json,
     read_format,
+    triggering_file,
 )
 
 
 class _FileArguments(Arguments):
-    filename: FileName
+    filename: UncheckedFileName
     """The file's name, which may start with folders."""
-    path: FolderName = ""
+    path: UncheckedFolderName = ""
     """The folder that holds it, from the service's folder."""
     service: Annotated[Files, DefaultService("file")]
     """The file service whose folder to start from."""
 
     def _name(self) -> str:
-        return posixpath.join(self.path, self.filename) if self.path else self.filename
+        path, filename = self.path, self.filename
+        if not path or filename.startswith("/"):
+            return filename
+        name = posixpath.join(path, filename)
+        if isinstance(path, BoundName):
+            return BoundName(name, path.folder, path.refusal or _refusal(filename))
+        if isinstance(filename, BoundName):
+            return BoundName(name, posixpath.join(path, filename.folder), filename.refusal)
+        return name
+
+
+def _refusal(name: str) -> str | None:
+    return name.refusal if isinstance(name, BoundName) else None
+
+
+def _checked(name: str) -> str:
+    if refusal := _refusal(name):
+        raise BindingError(refusal)
+    return name
 
 
 class WriteFile(Task, _FileArguments, names="file", default="filename"):
@@ -64,8 +86,8 @@ class WriteFile(Task, _FileArguments, names="file", default="filename"):
     """For CSV: one character, or `tab`. Default: that of the file's header, else a comma."""
 
     def run(self, item: Item, run: RunContext) -> asyncio.Future[None]:
-        service, name = self.service, self._name()
-        run.record.destination_address = service.locate(name)
+        service, name = self.service, _checked(self._name())
+        run.record.destination_address = str(service.locate(name))
         if self.format == "csv":
             rows = _rows(item.data)
             if self.append:
@@ -94,6 +116,8 @@ def _rows(data: Any) -> Sequence[Mapping[str, Any]]:
 class ReadFile(Task, ReadOptions, _FileArguments, names="readfile", default="filename"):
     """Outputs a file's content. The formats `csv`, `jsonl` and `lines` stream, with one output for each row.
 
+    `readfile: "#{path}"` reads the file that a filewatcher triggered the run for, wherever its folder is.
+
     ```yaml
     pipelines:
       - when: [{ queue: import }]
@@ -105,14 +129,31 @@ class ReadFile(Task, ReadOptions, _FileArguments, names="readfile", default="fil
     format: Literal["auto", ReadFormat] = "auto"
     """How to read it. `auto` is JSON for a name that ends with `.json`, else binary."""
 
+    def prepare(self, setup: Setup) -> None:
+        self._names_no_folder = not (setup.given("path") or setup.given("service"))
+
     async def run(self, item: Item, run: RunContext) -> Item | AsyncIterator[Item | Malformed]:
-        name, format = self._name(), self.format
+        name, format = self._source(run), self.format
         if format == "auto":
             format = "json" if name.lower().endswith(".json") else "binary"
         try:
             return await read_format(item, self._chunks(name, run.record), format, self, source=name)
         except FormatError as error:
             raise FormatError(f"{name}: {error}") from None
+
+    def _source(self, run: RunContext) -> str:
+        """The file that triggered the run can be read wherever it is, and whatever folder the service `file` has."""
+        name = self._name()
+        if isinstance(name, BoundName) and (file := triggering_file(run)):
+
+            def is_that_file(path: str) -> bool:
+                return posixpath.normpath(run.host.folder / path) == posixpath.normpath(file)
+
+            if is_that_file(self.service.locate(name)):
+                return str(file if name.refusal else name)
+            if self._names_no_folder and is_that_file(name):
+                return str(file)
+        return str(_checked(name))
 
     async def _chunks(self, name: str, record: RunRecord) -> AsyncIterator[bytes]:
         address = self.service.locate(name)

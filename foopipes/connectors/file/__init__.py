@@ -3,7 +3,8 @@
 import asyncio
 import math
 import os
-from collections.abc import AsyncGenerator, AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping, Sequence
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from tempfile import SpooledTemporaryFile
@@ -12,6 +13,7 @@ from typing import Any, ClassVar
 from foopipes.api import (
     MISSING,
     Address,
+    BoundName,
     Files,
     FolderName,
     FormatError,
@@ -27,6 +29,18 @@ from foopipes.connectors.file.shelf import Shelf, usual_name
 from foopipes.connectors.file.writer import Append, Change, Writer, explain
 
 _CHUNK = 256 * 1024
+
+
+@dataclass(frozen=True)
+class _Check:
+    """As a `partial`, but equal for the same file."""
+
+    check: Callable[[str, str], None]
+    path: str
+    written_folder: str
+
+    def __call__(self) -> None:
+        self.check(self.path, self.written_folder)
 
 
 class FileService(Files, Store, names="file"):
@@ -79,6 +93,17 @@ class FileService(Files, Store, names="file"):
             self._host.own_files.check_writing(path)
         return path
 
+    def _check_name(self, name: str) -> _Check | None:
+        if not (isinstance(name, BoundName) and (own_files := self._host.own_files)):
+            return None
+        return _Check(own_files.check_bound_writing, self.locate(name), self.locate(name.folder))
+
+    def _check_key(self, address: Address) -> _Check | None:
+        own_files = self._host.own_files
+        if own_files and (address.index, address.data_type, address.key) in own_files.written_keys:
+            return None
+        return self._check_name(BoundName(usual_name(address), ""))
+
     async def read(self, name: str) -> AsyncGenerator[bytes, None]:
         import aiofiles
 
@@ -96,7 +121,9 @@ class FileService(Files, Store, names="file"):
 
     def replace(self, name: str, content: bytes) -> asyncio.Future[None]:
         path = self._writable(name)
-        return self._writer.submit(Change(path, f"write {path}", partial(self._replace, path, content)))
+        return self._writer.submit(
+            Change(path, f"write {path}", partial(self._replace, path, content)), self._check_name(name)
+        )
 
     def _replace(self, path: str, content: bytes) -> Path:
         real = Path(os.path.realpath(path))
@@ -105,20 +132,25 @@ class FileService(Files, Store, names="file"):
         return real.parent
 
     def append(self, name: str, line: bytes) -> asyncio.Future[None]:
-        return self._writer.submit(Append(self._writable(name), self.create_missing_folders, line))
+        return self._writer.submit(
+            Append(self._writable(name), self.create_missing_folders, line), self._check_name(name)
+        )
 
     def append_csv(self, name: str, rows: Sequence[Mapping[str, Any]], delimiter: str | None) -> asyncio.Future[None]:
-        return self._writer.submit(Append(self._writable(name), self.create_missing_folders, rows, delimiter))
+        append = Append(self._writable(name), self.create_missing_folders, rows, delimiter)
+        return self._writer.submit(append, self._check_name(name))
 
     def put(self, address: Address, data: Any, *, ttl: float | None = None) -> asyncio.Future[None]:
         self._writable(usual_name(address))
         put = partial(self._shelf.put, address, data if type(data) is bytes else dump_json(data))
-        return self._writer.submit(Change((self._prefix, address), f"store a document in {self._root}", put))
+        change = Change((self._prefix, address), f"store a document in {self._root}", put)
+        return self._writer.submit(change, self._check_key(address))
 
     def delete(self, address: Address) -> asyncio.Future[None]:
         self._writable(usual_name(address))
         delete = partial(self._shelf.delete, address)
-        return self._writer.submit(Change((self._prefix, address), f"delete a document in {self._root}", delete))
+        change = Change((self._prefix, address), f"delete a document in {self._root}", delete)
+        return self._writer.submit(change, self._check_key(address))
 
     async def get(self, address: Address) -> Any:
         self._readable(usual_name(address))

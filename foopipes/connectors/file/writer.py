@@ -31,6 +31,8 @@ class Operation:
     future: asyncio.Future[None]
     finished = False
     error: Exception | None = None
+    check: Callable[[], None] | None = None
+    """Blocks, and raises if the operation is not allowed. Checks that are equal are made once for each batch."""
 
 
 @dataclass
@@ -57,7 +59,8 @@ class Writer:
         self._batcher = Batcher(self._write, _LARGEST_BATCH)
         self._last: asyncio.Future[None] | None = None
 
-    def submit(self, operation: Operation) -> asyncio.Future[None]:
+    def submit(self, operation: Operation, check: Callable[[], None] | None = None) -> asyncio.Future[None]:
+        operation.check = check
         self._last = operation.future = self._batcher.submit(operation)
         return operation.future
 
@@ -90,7 +93,14 @@ class _DiskFullError(Exception):
 
 
 def _perform(operations: list[Operation]) -> None:
-    for _, run in itertools.groupby(operations, type):
+    by_check = defaultdict(list)
+    for operation in operations:
+        if operation.check:
+            by_check[operation.check].append(operation)
+    for check, checked in by_check.items():
+        with _failing(checked, "check a file's name"):
+            check()
+    for _, run in itertools.groupby((each for each in operations if not each.finished), type):
         alike: list[Any] = list(run)
         if isinstance(alike[0], Append):
             _append_all(alike)

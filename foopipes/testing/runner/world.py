@@ -12,6 +12,7 @@ from typing import Any, NoReturn, TypeVar
 from foopipes.backends.memory import Leases, MemoryQueue
 from foopipes.config.definitions import Project
 from foopipes.config.nodes import Position
+from foopipes.config.used_files import own_files_of
 from foopipes.core import clock
 from foopipes.core.errors import TaskError
 from foopipes.core.location import DATA_FOLDER
@@ -44,6 +45,7 @@ class World(Host):
     def __init__(self, project: Project, case: Case, opened: Sequence[str]) -> None:
         data = MemoryFolder(project.folder / DATA_FOLDER, partial(_WatchedQueue, self))
         super().__init__(project.folder, data, project.namespaces.secrets)
+        self.own_files = own_files_of(project, data.path)
         self.project = project
         self.case = case
         self.opened = opened
