@@ -9,9 +9,9 @@ from foopipes.admin.stored import StoredPipeline, StoredPipelines
 from foopipes.config.definitions import Project
 from foopipes.config.loader import load_project
 from foopipes.config.nodes import ConfigError
+from foopipes.config.used_files import own_files_of
 from foopipes.core import clock
 from foopipes.core.errors import FoopipesError
-from foopipes.core.own_files import OwnFiles
 from foopipes.core.registry import Registry
 from foopipes.core.watching import Watch
 from foopipes.engine.engine import Engine
@@ -174,8 +174,8 @@ class Reloader:
                 return project, broken
 
     async def _apply(self, project: Project, stored: Mapping[str, StoredPipeline], broken: Mapping[str, str]) -> None:
-        host, footprint = self._engine.host, project.footprint
-        host.own_files = OwnFiles(host.folder, host.data.path, footprint.stamps, project.documents.includes)
+        host = self._engine.host
+        host.own_files = own_files_of(project, host.data.path)
         await self._engine.apply(project)
         self.after_change()
         self.stored, self.broken, self.loaded_at = stored, broken, clock.now()

@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any, Generic, TypeVar, Union, cast
 
-from foopipes.binding.filename import compile_file_name, compile_folder_name
+from foopipes.binding.filename import NAME_FORMS
 from foopipes.binding.template import compile_value, reads_only_constants
 from foopipes.config.convert import ServiceLookup, converter, takes_text
 from foopipes.config.environment import Environment
@@ -223,7 +223,7 @@ class Reader:
             return convert(None)
         written = self.environment.substitute(node.raw)
         if form := shape.note(Form):
-            if form.compile in (compile_file_name, compile_folder_name) and ESCAPED.search(node.raw):
+            if form.compile in NAME_FORMS and ESCAPED.search(node.raw):
                 raise ArgumentError(BACKSLASH)
             return self._known(form.compile(written, self.namespaces), written)
         value = self._known(compile_value(written, self.namespaces), written)

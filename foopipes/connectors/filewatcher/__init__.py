@@ -15,7 +15,7 @@ class FileWatcher(Trigger, names="filewatcher"):
     """Triggers once for each finished file in a folder, also for those that came while the daemon was down.
 
     The data is `{path, name, size, sha256}`. `name` starts at the watched folder. `path` starts at the config's
-    folder, or is absolute for a file outside it; read such a file with `readfile: "#{name}"` and the folder as `path`.
+    folder, or is absolute for a file outside it. `readfile: "#{path}"` reads it either way.
 
     ```yaml
     services:
