@@ -57,7 +57,8 @@ from foopipes.core.patterns import Regex
 from foopipes.core.quantities import Duration, Period, Rate, Size
 from foopipes.core.queue import Backlog, Consumer, DeadLetters, Delivery, Lease, Queue, QueueService, Subscription
 from foopipes.core.record import Level, RunRecord
-from foopipes.core.secrets import Secrets, is_credential_header
+from foopipes.core.secret_names import is_credential_header
+from foopipes.core.secrets import Secrets
 from foopipes.core.service import Closable, DataFolder, Host, Service
 from foopipes.core.store import Address, Documents, Store
 from foopipes.core.suggest import did_you_mean

@@ -15,6 +15,7 @@ from foopipes.admin.reload import Reloader
 from foopipes.backends.sqlite.folder import open_data_folder
 from foopipes.config.definitions import Project
 from foopipes.config.loader import load_project
+from foopipes.core import admin_token
 from foopipes.core.lock import FolderLock
 from foopipes.core.registry import Registry
 from foopipes.core.secrets import Secrets
@@ -73,7 +74,7 @@ def built_ins() -> Registry:
 
 
 def load(config: Path, secrets: Secrets) -> Project:
-    return load_project(config, built_ins(), secrets)
+    return load_project(config, built_ins(), secrets, variables=admin_token.variables)
 
 
 @asynccontextmanager

@@ -7,6 +7,7 @@ from typing import Any
 import click
 
 from foopipes.cli.output import printable
+from foopipes.core import admin_token
 from foopipes.core.errors import ArgumentError, FoopipesError
 
 # Each is imported only when it is run, so that a command pays only for what it uses.
@@ -53,3 +54,4 @@ def main() -> None:
 
     Options are also environment variables: --data-dir is FOOPIPES_DATA_DIR.
     """
+    admin_token.withhold()

@@ -19,7 +19,8 @@ class _Formatter(logging.Formatter):
         self._as_json = as_json
 
     def format(self, record: logging.LogRecord) -> str:
-        message, run = self._secrets.mask(super().format(record)), current_run.get()
+        run = current_run.get()
+        message = self._secrets.including(run.secrets if run else ()).mask(super().format(record))
         time, level = clock.iso(record.created), record.levelname.lower()
         if self._as_json:
             where = {"pipeline": run.pipeline, "runId": run.id} if run else {}

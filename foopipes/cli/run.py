@@ -3,7 +3,6 @@
 import asyncio
 import gc
 import logging
-import os
 import signal
 import sys
 import time
@@ -20,7 +19,7 @@ from foopipes.cli.options import config_argument, data_dir_option, data_folder, 
 from foopipes.cli.progress import Totals, showing_progress
 from foopipes.cli.watchdog import exiting_if_blocked
 from foopipes.config.definitions import Project
-from foopipes.core import limits
+from foopipes.core import admin_token, limits
 from foopipes.core.errors import FoopipesError
 from foopipes.core.lock import FolderLock
 from foopipes.core.secrets import Secrets
@@ -75,7 +74,7 @@ def run(
         log.warning("%s: %s", warning.position, warning.message)
     admin_port = admin_port if admin_port is not None else 0 if until_idle else 5001
     settings = daemon.Settings("until-idle" if until_idle else "serve", host, port, admin_host, admin_port, grace)
-    if token := os.environ.get("FOOPIPES_ADMIN_TOKEN"):
+    if token := admin_token.variables.get(admin_token.NAME):
         settings = replace(settings, token=token)
     with closing(FolderLock(data_folder(config, data_dir))) as lock:
         _acquire(lock)

@@ -25,6 +25,11 @@ class Environment:
     used: list[str] = field(default_factory=list)
     """Every value that was substituted, so that a reload can tell when one has changed."""
 
+    def __post_init__(self) -> None:
+        # A child process inherits every variable, and may print one that the config never names.
+        for name, value in self.variables.items():
+            self.secrets.add_variable(name, value, named=False)
+
     def substitute(self, raw: str) -> Written:
         """Raises `ArgumentError`, which names every reference that has no value."""
         if "${" not in raw:

@@ -4,10 +4,12 @@ from collections.abc import Iterator, Sequence
 from typing import Any, Literal
 
 from msgspec import Struct, to_builtins
+from msgspec.structs import replace
 
 from foopipes.core import clock
 from foopipes.core.limits import MAX_REPORTS
 from foopipes.core.message import Failure
+from foopipes.core.secrets import Secrets
 
 Status = Literal["queued", "running", "completed", "aborted", "failed"]
 Level = Literal["info", "warning", "failure"]
@@ -16,6 +18,7 @@ Level = Literal["info", "warning", "failure"]
 IN, OUT, SKIPPED, FAILED, SECONDS, COUNTERS = range(6)
 
 _LONGEST_REPORT = 4000
+_FREE_TEXT = ("trigger", "abort_reason", "position", "source_address", "destination_address", "file_name")
 
 
 class StepInfo(Struct, frozen=True):
@@ -62,6 +65,8 @@ class RunRecord(Struct):
     file_hash: str | None = None
     content_type: str | None = None
     """Of a webhook's answer, where the user's code has set one."""
+    secrets: tuple[str, ...] = ()
+    """Those that came with its message. They are never shown or saved."""
 
     def report(self, level: Level, code: str | None, message: str, position: str | None) -> None:
         reports = self.reports.setdefault(level, [])
@@ -96,3 +101,23 @@ class RunRecord(Struct):
             "error": to_builtins(self.error),
             **{name: value for name, value in where_known.items() if value is not None},
         }
+
+
+def masked_record(record: RunRecord, secrets: Secrets) -> RunRecord:
+    """Ids, names and times are left alone: a secret that happened to be part of one would make it useless."""
+
+    def mask(text: Any) -> Any:
+        return secrets.mask(text).encode(errors="replace").decode() if isinstance(text, str) else text
+
+    secrets, record = secrets.including(record.secrets), replace(record, secrets=())
+    for name in _FREE_TEXT:
+        if text := getattr(record, name):
+            setattr(record, name, mask(text))
+    if error := record.error:
+        record.error = replace(error, message=mask(error.message), position=mask(error.position))
+    if record.reports:
+        record.reports = {
+            level: [{key: mask(value) for key, value in report.items()} for report in reports]
+            for level, reports in record.reports.items()
+        }
+    return record

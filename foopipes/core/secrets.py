@@ -1,13 +1,17 @@
 """Remembers secret values, and masks them in whatever is shown."""
 
+import copy
 import json
 import re
 import threading
 from bisect import insort
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
+from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 from urllib.parse import quote, quote_plus, unquote, unquote_plus
+
+from foopipes.core.secret_names import is_credential_header, is_secret_parameter, is_secret_variable, parameter_fields
 
 MASK = "***"
 
@@ -15,22 +19,29 @@ MASK = "***"
 _SHORTEST = 4
 # Secrets that are fetched while running, such as access tokens, would otherwise pile up.
 _MOST_PASSING = 256
-_SECRET_VARIABLE = re.compile("TOKEN|SECRET|PASSWORD|KEY|WEBHOOK|DSN", re.IGNORECASE)
-# Not every token is a credential: a flow must be able to read X-Next-Page-Token or X-CSRF-Token.
-_CREDENTIAL_HEADER = re.compile(
-    r"authorization|cookie|secret|password|api-?key|subscription-key|^(?!.*(page|next|continu|sync|[cx]srf)).*token",
-    re.IGNORECASE,
-)
+_MOST_PARAMETERS = 64
+_LONGEST_PARAMETER = 4096
+_SHORTEST_LINE = 16
+_SWITCHES = ("true", "false", "none", "null")
+_NUMBER = re.compile(r"[-+]?[0-9]{1,100}(\.[0-9]{0,100})?")
 _URL_PASSWORD = re.compile(r"(://[^\s/:?#@]*:)[^\s/?#]+(?=@)")
 
 
-def is_credential_header(name: str) -> bool:
-    return _CREDENTIAL_HEADER.search(name) is not None
+def request_secrets(data: Any) -> tuple[str, ...]:
+    """The values of a webhook's secret parameters. They are masked only in what is shown of its own message."""
+    if not (fields := parameter_fields(data)):
+        return ()
+    given = (value for field in fields for name, value in data[field].items() if is_secret_parameter(name))
+    values = (value for each in given for value in (each if isinstance(each, list) else [each]))
+    texts = (value for value in values if isinstance(value, str) and _SHORTEST <= len(value) <= _LONGEST_PARAMETER)
+    return tuple(islice(texts, _MOST_PARAMETERS))
 
 
 def _spellings(value: str) -> set[str]:
     """A server may echo it decoded, too."""
     encoded = {quote(value), quote(value, safe=""), quote_plus(value), json.dumps(value)[1:-1], repr(value)[1:-1]}
+    if number := _NUMBER.fullmatch(value):  # as it is shown once it has been read as a number
+        encoded.add(str(float(value) if number[1] else int(value)))
     return {
         spelling for spelling in (value, unquote(value), unquote_plus(value), *encoded) if len(spelling) >= _SHORTEST
     }
@@ -62,10 +73,22 @@ class Secrets:
                 insort(known, spelling, key=lambda secret: -len(secret))
             self._longest_first = known
 
-    def add_variable(self, name: str, value: str) -> None:
+    def add_variable(self, name: str, value: str, *, named: bool = True, passing: bool = False) -> None:
         """Remembers the value of an environment variable that is named like a secret."""
-        if _SECRET_VARIABLE.search(name):
-            self.add(value)
+        if value.lower() not in _SWITCHES and is_secret_variable(name, named=named):
+            # A child's output is trimmed, and logged line by line.
+            lines = (line.strip() for line in value.splitlines())
+            for secret in value, value.strip(), *(line for line in lines if len(line) >= _SHORTEST_LINE):
+                self.add(secret, passing=passing)
+
+    def including(self, values: Collection[str]) -> Self:
+        """For showing one run or message: it masks these too, and they are not remembered."""
+        if not values:
+            return self
+        wider = copy.copy(self)
+        spellings = {spelling for value in values for spelling in _spellings(value)}
+        wider._longest_first = sorted([*self._longest_first, *sorted(spellings)], key=len, reverse=True)
+        return wider
 
     def mask(self, text: str) -> str:
         for secret in self._longest_first:
@@ -74,19 +97,24 @@ class Secrets:
         return _URL_PASSWORD.sub(rf"\1{MASK}", text) if "@" in text else text
 
     def mask_value(self, value: Any) -> Any:
-        """A copy of a JSON value with every text masked, and the credentials under any `headers` too."""
+        """A masked copy of a JSON value. Credential headers and a request's secret parameters are known by name."""
         if isinstance(value, str):
             return self.mask(value)
         if isinstance(value, Mapping):
+            fields = parameter_fields(value)
             return {
                 self.mask(key): self.mask_headers(member)
                 if key == "headers" and isinstance(member, Mapping)
-                else self.mask_value(member)
+                else self.mask_value(_without_secret_parameters(member) if key in fields else member)
                 for key, member in value.items()
             }
         if isinstance(value, list | tuple):
             return [self.mask_value(member) for member in value]
-        return value
+        return MASK if type(value) in (int, float) and str(value) in self._longest_first else value
 
     def mask_headers(self, headers: Mapping[str, Any]) -> dict[str, Any]:
         return {name: MASK if is_credential_header(name) else self.mask_value(v) for name, v in headers.items()}
+
+
+def _without_secret_parameters(parameters: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: MASK if value and is_secret_parameter(name) else value for name, value in parameters.items()}

@@ -1,3 +1,5 @@
+import pytest
+
 from foopipes.core.secrets import Secrets
 
 
@@ -20,3 +22,26 @@ def test_credential_headers_are_masked_wherever_they_stand():
     assert Secrets().mask_value(value) == {
         "a": [{"headers": {"X-Api-Key": "***", "set-cookie": "***", "x-page-token": "e"}}]
     }
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["DB_PASS", "API_AUTH", "CREDENTIALS", "PGPASSWORD", "DBPASS", "MYSQL_PWD", "dbPass", "DB_PASS_2", "AUTH_HEADER"],
+)
+def test_a_variable_is_secret_whether_or_not_the_config_names_it(project, name):
+    project.env[name] = "hunter2"
+    assert project.load("pipelines: []").namespaces.secrets.mask("as hunter2") == "as ***"
+
+
+@pytest.mark.parametrize("name", ["AUTHOR", "PASSENGERS", "BYPASS", "COMPASS", "PWD", "AUTH_HOST", "PATH", "PASS_RATE"])
+def test_an_innocent_variable_is_shown(project, name):
+    project.env.update({name: "tolkien", "KEYBOARD": "swedish", "USE_AUTH": "true"})
+    secrets = project.load(f"config: {{ a: '${{{name}}}' }}").namespaces.secrets
+    assert secrets.mask("tolkien swedish true") == "tolkien swedish true"
+
+
+def test_a_secret_that_is_a_number_is_masked():
+    secrets = Secrets()
+    secrets.add("48151623")
+    secrets.add("1234.50")
+    assert secrets.mask_value({"a": [48151623, 1234.5, 4815, True]}) == {"a": ["***", "***", 4815, True]}

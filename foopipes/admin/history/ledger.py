@@ -9,11 +9,11 @@ from pathlib import Path
 
 import msgspec
 
-from foopipes.admin.history.records import is_waiting, keep_first_reports, masked_record, weight_of_reports
+from foopipes.admin.history.records import is_waiting, keep_first_reports, weight_of_reports
 from foopipes.admin.history.totals import Totals
 from foopipes.core.ids import stable_id
 from foopipes.core.limits import MIB
-from foopipes.core.record import RunRecord, StepInfo
+from foopipes.core.record import RunRecord, StepInfo, masked_record
 from foopipes.core.secrets import Secrets
 
 KEPT_RUNS = 1000

@@ -1,34 +1,8 @@
-"""A run's record in the forms that are shown and kept."""
-
-from typing import Any
-
-from msgspec.structs import replace
+"""What the history needs to know of a run's record."""
 
 from foopipes.core.record import RunRecord
-from foopipes.core.secrets import Secrets
 
-_FREE_TEXT = ("trigger", "abort_reason", "position", "source_address", "destination_address", "file_name")
 _REPORT_OVERHEAD = 250
-
-
-def masked_record(record: RunRecord, secrets: Secrets) -> RunRecord:
-    """Ids, names and times are left alone: a secret that happened to be part of one would make it useless."""
-
-    def mask(text: Any) -> Any:
-        return secrets.mask(text).encode(errors="replace").decode() if isinstance(text, str) else text
-
-    record = replace(record)
-    for name in _FREE_TEXT:
-        if text := getattr(record, name):
-            setattr(record, name, mask(text))
-    if error := record.error:
-        record.error = replace(error, message=mask(error.message), position=mask(error.position))
-    if record.reports:
-        record.reports = {
-            level: [{key: mask(value) for key, value in report.items()} for report in reports]
-            for level, reports in record.reports.items()
-        }
-    return record
 
 
 def is_waiting(record: RunRecord) -> bool:

@@ -9,7 +9,7 @@ from foopipes.admin.masking.payloads import payload
 from foopipes.admin.shapes import Tapped
 from foopipes.core import clock
 from foopipes.core.item import Item
-from foopipes.core.record import StepInfo
+from foopipes.core.record import RunRecord, StepInfo
 from foopipes.engine.engine import Engine
 from foopipes.engine.run import Run
 
@@ -25,7 +25,7 @@ class Tap:
     def __init__(self, engine: Engine, pipeline: str) -> None:
         self._engine = engine
         self._listeners = engine.taps[pipeline]
-        self._held: list[tuple[StepInfo, Item, str, float, int]] = []
+        self._held: list[tuple[StepInfo, Item, RunRecord, float, int]] = []
         self._room = MOST_HELD
         self._dropped = 0
         self._heard = asyncio.Event()
@@ -60,18 +60,18 @@ class Tap:
         if len(self._held) >= self._room:
             self._dropped += 1
             return
-        self._held.append((step, item, run.record.id, clock.now(), self._dropped))
+        self._held.append((step, item, run.record, clock.now(), self._dropped))
         self._dropped = 0
         self._heard.set()
 
-    def _row(self, step: StepInfo, item: Item, run_id: str, time: float, dropped: int) -> Tapped:
+    def _row(self, step: StepInfo, item: Item, record: RunRecord, time: float, dropped: int) -> Tapped:
         return {
             "pipeline": step.pipeline,
             "address": step.address,
             "task": step.task,
             "position": step.position,
-            "runId": run_id,
+            "runId": record.id,
             "time": clock.iso(time),
             "dropped": dropped,
-            **payload(item, self._engine.host.secrets, whole=False),
+            **payload(item, self._engine.host.secrets.including(record.secrets), whole=False),
         }

@@ -4,14 +4,14 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from foopipes.core.secrets import MASK, Secrets, is_credential_header
+from foopipes.core.secret_names import is_credential_header, is_secret_variable
+from foopipes.core.secrets import MASK, Secrets
 
 _CREDENTIAL_KEY = re.compile(r"(authorization|cookie|token|secret|passw(or)?d|(api|access|secret|private)[-_]?key)$")
 _SCHEME = re.compile(r"(?:bearer|basic|token|apikey|digest|bot) +", re.IGNORECASE)
 _REFERENCE = re.compile(r"[$#]\{(?:[^{}]|\{[^{}]*\})*\}")
 _VARIABLE = re.compile(r"(\$\{\w+\})")
 _DEFAULT = re.compile(r"\$\{(\w+):?-([^{}]+)\}")
-_SECRET_VARIABLE = re.compile("token|secret|password|key|webhook|dsn", re.IGNORECASE)
 _URL_PASSWORD = re.compile(r"://[^\s/:?@]*:([^\s/?]+)@")
 _PARAMETER = re.compile(r"""(?:[?&]|(?<!\S)--)([\w-]{1,60})=([^\s&"']+)""")
 _HEADER_LINE = re.compile(r"""\bauthorization: *(?:\w+ +)?([^\s"']+)""", re.IGNORECASE)
@@ -60,7 +60,8 @@ def _places(text: str, key: str, parent: str) -> Iterator[Span]:
     """Where in the text a credential belongs."""
     yield from (match.span(1) for pattern in (_URL_PASSWORD, _HEADER_LINE) for match in pattern.finditer(text))
     yield from (match.span(2) for match in _PARAMETER.finditer(text) if _names_a_credential(match[1]))
-    if _names_a_credential(key) or (parent == "headers" and is_credential_header(key)):
+    in_env = parent == "env" and is_secret_variable(key, named=False) and text.lower() not in ("true", "false")
+    if in_env or _names_a_credential(key) or (parent == "headers" and is_credential_header(key)):
         scheme = _SCHEME.match(text)
         yield scheme.end() if scheme else 0, len(text)
     elif key == "user" and (colon := text.find(":")) >= 0:
@@ -73,7 +74,8 @@ def _spans(text: str, key: str, parent: str) -> Iterator[Span]:
     blanked = _REFERENCE.sub(lambda reference: "\0" * len(reference[0]), text)
     places = [(start, end) for start, end in _places(blanked, key, parent) if start < end]
     for default in _DEFAULT.finditer(text):
-        if _SECRET_VARIABLE.search(default[1]) or any(start <= default.start() < end for start, end in places):
+        in_place = any(start <= default.start() < end for start, end in places)
+        if in_place or is_secret_variable(default[1], named=True):
             yield default.span(2)
     for start, end in places:
         if "\0" in blanked[start:end]:  # beside a reference, short text is such as `session=`

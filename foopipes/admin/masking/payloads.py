@@ -4,8 +4,10 @@ import base64
 from typing import Any
 
 from foopipes.admin.shapes import Payload, RefusedError
+from foopipes.core.event import event_of
 from foopipes.core.item import Item
-from foopipes.core.secrets import Secrets
+from foopipes.core.message import Message
+from foopipes.core.secrets import Secrets, request_secrets
 
 PREVIEW_CHARACTERS = 2000
 # Far more is read than is shown, so that a secret is masked whole before the text is cut.
@@ -35,6 +37,11 @@ def bytes_from_json(shown: Any) -> bytes:
         return shown.encode() if isinstance(shown, str) else base64.b64decode(shown["base64"], validate=True)
     except (ValueError, TypeError, KeyError):
         raise RefusedError(400, 'binary data must be text, or {"base64": "..."}') from None
+
+
+def secrets_for(message: Message, known: Secrets) -> Secrets:
+    """They depend on the message alone, so an edit finds the masks that were shown."""
+    return known.including(request_secrets(event_of(message)))
 
 
 def masked(data: Any, secrets: Secrets) -> Any:

@@ -12,7 +12,25 @@ from foopipes.core.secrets import MASK
 
 def unmasked(edited: Any, shown: Any, real: Any) -> Any:
     """`shown` is `real` with its masks. Raises `RefusedError` where it is not certain what a mask stands for."""
-    return edited if shown == real else _restored(edited, shown, real, "$")
+    if shown != real:
+        return _restored(edited, shown, real, "$")
+    _refuse_masks_from_elsewhere(edited, real, "$")
+    return edited
+
+
+def _refuse_masks_from_elsewhere(edited: Any, real: Any, path: str) -> None:
+    """The copy may have been shown by a process with other secrets in its environment."""
+    if isinstance(edited, dict) and isinstance(real, dict):
+        for key in edited.keys() & real.keys():
+            _refuse_masks_from_elsewhere(edited[key], real[key], f"{path}.{key}")
+    elif isinstance(edited, list) and isinstance(real, list):
+        for at, (member, original) in enumerate(zip(edited, real, strict=False)):
+            _refuse_masks_from_elsewhere(member, original, f"{path}[{at}]")
+    elif isinstance(edited, str) and MASK in edited and type(real) in (str, int, float) and MASK not in str(real):
+        before, *_, after = edited.split(MASK)
+        text = str(real)
+        if len(text) > len(before + after) and text.startswith(before) and text.endswith(after):
+            refuse_mask(path)
 
 
 def masks_in(value: Any, key: str = "") -> Iterator[tuple[str, str]]:

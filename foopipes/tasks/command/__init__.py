@@ -16,6 +16,7 @@ from foopipes.api import (
     Item,
     Name,
     RunContext,
+    Secrets,
     Setup,
     Task,
     TaskError,
@@ -24,6 +25,7 @@ from foopipes.api import (
 )
 from foopipes.tasks.command.launch import Exit, Launch
 
+_SHOWN_STDERR = 2000
 _LINE_BREAK = re.compile(r"\r\n|\r|\n")
 _LINE_ENDINGS = {"LF": "\n", "CR": "\r", "CRLF": "\r\n", "LFCR": "\n\r"}
 
@@ -68,9 +70,11 @@ class Command(Task, names="command", default="command"):
     async def run(self, item: Item, run: RunContext) -> Item:
         stdin = self._encode(item.data) if self.stdin else None
         launch = Launch(self._program(), self.args, self._folder / self.cwd, self.env, stdin, self.stdout)
+        for name, value in self.env.items():
+            run.host.secrets.add_variable(name, value, named=False, passing=True)
         ended = await self.execute(launch, run)
         if ended.code:
-            raise TaskError(self._describe(ended))
+            raise TaskError(self._describe(ended, run.host.secrets))
         if not self.stdout:
             return item
         return item.with_data(decode_text(ended.stdout, self.encoding).encode() if self.encoding else ended.stdout)
@@ -101,9 +105,9 @@ class Command(Task, names="command", default="command"):
         except UnicodeEncodeError as error:
             raise TaskError(f"the `encoding` {self.encoding} cannot hold {error.object[error.start]!r}") from None
 
-    def _describe(self, ended: Exit) -> str:
+    def _describe(self, ended: Exit, secrets: Secrets) -> str:
         how = f"exited with code {ended.code}"
         if ended.code < 0:
             how = f"was ended by signal {-ended.code} ({signal.strsignal(-ended.code)})"
-        stderr = ended.stderr.decode(self.encoding or "utf-8", "replace").strip()
+        stderr = secrets.mask(ended.stderr.decode(self.encoding or "utf-8", "replace"))[-_SHOWN_STDERR:].strip()
         return f"{self.command} {how}: {stderr}" if stderr else f"{self.command} {how}"

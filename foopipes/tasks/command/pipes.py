@@ -8,7 +8,8 @@ from typing import IO
 
 from foopipes.api import limits
 
-STDERR_BYTES = 2000
+# Far more is kept than is shown, so that a secret is masked whole before the text is cut.
+STDERR_BYTES = 16384
 
 # One read empties a pipe of the largest size that Linux allows by default.
 _PIECE = limits.MIB

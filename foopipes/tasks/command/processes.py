@@ -62,8 +62,6 @@ def _most_at_once() -> int:
 
 
 def _start(launch: Launch) -> subprocess.Popen[bytes]:
-    env = dict(os.environ)
-    env.pop("FOOPIPES_ADMIN_TOKEN", None)
     try:
         return subprocess.Popen(
             [launch.program, *launch.args],
@@ -72,7 +70,7 @@ def _start(launch: Launch) -> subprocess.Popen[bytes]:
             stdout=subprocess.PIPE if launch.keep_stdout else subprocess.DEVNULL,
             stderr=subprocess.PIPE,
             cwd=launch.cwd,
-            env={**env, "PWD": os.path.normpath(launch.cwd), **launch.env},
+            env={**os.environ, "PWD": os.path.normpath(launch.cwd), **launch.env},
             start_new_session=True,
         )
     except OSError as error:

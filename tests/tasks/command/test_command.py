@@ -125,11 +125,10 @@ async def test_a_relative_command_starts_at_the_configs_folder_whatever_the_cwd(
     assert await run(command, stdout=True, cwd="bin") == f"{tmp_path}/bin\n".encode()
 
 
-async def test_the_environment_is_the_daemons_without_its_token(run, monkeypatch):
-    monkeypatch.setenv("FOOPIPES_ADMIN_TOKEN", "private")
+async def test_the_environment_is_the_daemons_and_what_is_added(run, monkeypatch):
     monkeypatch.setenv("KEPT", "1")
-    script = 'echo "$KEPT,$ADDED,$FOOPIPES_ADMIN_TOKEN"'
-    assert await run("sh", "-c", script, env={"ADDED": "2"}, stdout=True) == b"1,2,\n"
+    script = 'echo "$KEPT,$ADDED"'
+    assert await run("sh", "-c", script, env={"ADDED": "2"}, stdout=True) == b"1,2\n"
 
 
 async def test_a_background_process_that_holds_the_pipes_does_not_hang_the_step(run, monkeypatch):
