@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from foopipes.admin.listing.paging import page_of
 from foopipes.admin.listing.rsql import Filter
-from foopipes.admin.masking.payloads import as_bytes, as_text, bytes_from_json, payload
+from foopipes.admin.masking.payloads import as_bytes, as_text, bytes_from_json, payload, secrets_for
 from foopipes.admin.masking.unmasking import unmasked
 from foopipes.admin.messages import queue_service
 from foopipes.admin.reach import durable_queue
@@ -75,7 +75,8 @@ class DeadLetterOffice:
         return (letter async for letter in self._browse(ids, selection.pipeline) if fits(letter))
 
     def row(self, letter: DeadLetter, *, whole: bool = True) -> Letter:
-        mask, error, message = self._secrets.mask, letter.error, letter.message
+        secrets = secrets_for(letter.message, self._secrets)
+        mask, error, message = secrets.mask, letter.error, letter.message
         position = error.position and mask(error.position)
         return {
             "id": letter.id,
@@ -86,7 +87,7 @@ class DeadLetterOffice:
             "time": clock.iso(letter.time),
             "runId": letter.run_id,
             "replays": message.envelope.replays,
-            **payload(message.item, self._secrets, whole=whole),
+            **payload(message.item, secrets, whole=whole),
         }
 
     async def drop(self, selection: Selection) -> int:
@@ -173,16 +174,17 @@ class DeadLetterOffice:
 
         return sum([await place.remove(agrees, ids=ids, pipeline=selection.pipeline) for place in self._places])
 
-    def _edited(self, item: Item, edit: Edit) -> Any:
+    def _edited(self, message: Message, edit: Edit) -> Any:
+        item = message.item
         real = as_text(item.data) if type(item.data) is bytes else item.data
         edited = as_text(bytes_from_json(edit.data)) if edit.binary else edit.data
-        data = unmasked(edited, self._secrets.mask_value(real), real)
+        data = unmasked(edited, secrets_for(message, self._secrets).mask_value(real), real)
         return as_bytes(data) if edit.binary else data
 
     def _next_try(self, letter: DeadLetter, edit: Edit | None) -> Message:
         message, resume = letter.message, letter.message.envelope.resume
         if edit is not None and edit.data is not UNSET:
-            message = replace(message, item=message.item.with_data(self._edited(message.item, edit)))
+            message = replace(message, item=message.item.with_data(self._edited(message, edit)))
         elif resume and resume.malformed:
             raise _NotReplayableError("its data could not be read, so it needs new data")
         if letter.pipeline is not None:

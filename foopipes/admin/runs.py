@@ -7,7 +7,7 @@ from typing import Any, cast
 from msgspec.structs import replace
 
 from foopipes.admin.history.recorder import History
-from foopipes.admin.history.records import keep_first_reports, masked_record
+from foopipes.admin.history.records import keep_first_reports
 from foopipes.admin.listing.paging import gently, page_of
 from foopipes.admin.listing.rsql import Filter
 from foopipes.admin.masking.payloads import as_json, masked
@@ -17,7 +17,7 @@ from foopipes.core import clock
 from foopipes.core.ids import new_id
 from foopipes.core.item import Item
 from foopipes.core.message import Envelope, Failure, Message
-from foopipes.core.record import RunRecord
+from foopipes.core.record import RunRecord, masked_record
 from foopipes.engine.engine import Engine
 
 REPORTS_IN_A_LIST = 20

@@ -246,8 +246,8 @@ class Reader:
 
         def evaluate(item: Item, run: RunContext) -> Any:
             value = value_of(item, run)
-            if secrets and isinstance(value, str):
-                secrets.add(value, passing=True)
+            if secrets and type(value) in (str, int, float):
+                secrets.add(str(value), passing=True)
             try:
                 return convert(value)
             except ValueError as error:

@@ -27,7 +27,8 @@ class StepFailure(Exception):
         else:
             message = f"{type(cause).__name__}: {cause}"
             log.debug("unexpected error", exc_info=cause)
-        message = run.host.secrets.mask(message)[:_LONGEST_MESSAGE].encode(errors="replace").decode()
+        secrets = run.host.secrets.including(run.record.secrets)
+        message = secrets.mask(message)[:_LONGEST_MESSAGE].encode(errors="replace").decode()
         kind = cause.failure.type if isinstance(cause, NestedError) else type(cause).__name__
         where = (step.task, run.position(step.position, item)) if step else (None, None)
         self.failure = Failure(message, kind, *where)

@@ -9,12 +9,14 @@ from msgspec.structs import replace
 from foopipes.core import clock
 from foopipes.core.backoff import backoff
 from foopipes.core.errors import Abort, FoopipesError, LimitError, TaskError
+from foopipes.core.event import event_of
 from foopipes.core.ids import new_id, stable_id
 from foopipes.core.item import Item
 from foopipes.core.limits import MAX_GATHERED_ITEMS
 from foopipes.core.logs import current_run
 from foopipes.core.message import DeadLetter, Envelope, Failure, Message, Reason, Reply, Resume
-from foopipes.core.record import RunRecord
+from foopipes.core.record import RunRecord, masked_record
+from foopipes.core.secrets import request_secrets
 from foopipes.core.topics import RUN_COMPLETED, RUN_FAILED, RUN_STARTED
 from foopipes.core.trigger import Outcome
 from foopipes.engine.crashes import GIVE_UP_AFTER
@@ -35,6 +37,7 @@ def new_run(engine: "Engine", pipeline: Pipeline, job: Job) -> Run:
     message, envelope = job.message, job.message.envelope
     trigger = envelope.trigger or message.topic
     record = RunRecord(envelope.run_id or new_id(), pipeline.id, trigger, "running", clock.now(), envelope.invoked_by)
+    record.secrets = request_secrets(event_of(message))
     queue = job.source.queue if job.source else engine.router.direct
     return Run(engine, pipeline, message, record, queue.dead_letters)
 
@@ -154,6 +157,6 @@ async def _keep(letter: DeadLetter, run: Run) -> None:
 def _announce(engine: "Engine", topic: str, run: Run) -> asyncio.Future[None] | None:
     if run.message.envelope.quiet:
         return None
-    data = run.host.secrets.mask_value(run.record.to_json())
+    data = masked_record(run.record, run.host.secrets).to_json()
     message = Message(new_id(), topic, Item(data), clock.now(), _ANNOUNCEMENT)
     return engine.router.direct.send(message, engine.router.listeners[topic])
