@@ -10,6 +10,8 @@ from foopipes.binding import (
     Selector,
     Subject,
     Target,
+    UncheckedFileName,
+    UncheckedFolderName,
     Url,
     as_text,
     compare,
@@ -40,6 +42,7 @@ from foopipes.core.documents import Address, Change, Documents
 from foopipes.core.errors import (
     Abort,
     ArgumentError,
+    BindingError,
     FoopipesError,
     FormatError,
     LimitError,
@@ -48,17 +51,19 @@ from foopipes.core.errors import (
     UnavailableError,
     UnroutedError,
 )
-from foopipes.core.files import Files, sync_path
+from foopipes.core.files import BoundName, Files, sync_path, triggering_file
 from foopipes.core.http import HttpClient, HttpRequest, HttpResponse, Query, checked_headers
 from foopipes.core.ids import new_id, stable_id
 from foopipes.core.item import EMPTY, MISSING, Item, Malformed, Missing
 from foopipes.core.listening import connectable_url
 from foopipes.core.message import DeadLetter, Envelope, Failure, Message, Reply, Resume, StepRef
 from foopipes.core.outbox import Outbox
+from foopipes.core.patterns import Regex
 from foopipes.core.quantities import Duration, Period, Rate, Size
 from foopipes.core.queue import QueueService
 from foopipes.core.record import Level, RunRecord
-from foopipes.core.secrets import Secrets, is_credential_header
+from foopipes.core.secret_names import is_credential_header
+from foopipes.core.secrets import Secrets
 from foopipes.core.service import Closable, DataFolder, Host, Service
 from foopipes.core.store import Store
 from foopipes.core.suggest import did_you_mean
@@ -98,6 +103,8 @@ __all__ = [
     "Backend",
     "Backlog",
     "Batcher",
+    "BindingError",
+    "BoundName",
     "Broker",
     "Change",
     "Closable",
@@ -155,6 +162,7 @@ __all__ = [
     "ReadFormat",
     "ReadOptions",
     "Ready",
+    "Regex",
     "Reply",
     "Resume",
     "RunContext",
@@ -178,6 +186,8 @@ __all__ = [
     "TransactionalBackend",
     "Trigger",
     "UnavailableError",
+    "UncheckedFileName",
+    "UncheckedFolderName",
     "UnroutedError",
     "Url",
     "Watch",
@@ -214,6 +224,7 @@ __all__ = [
     "to_data",
     "to_json",
     "topic_matches",
+    "triggering_file",
     "unpack",
     "unpack_letter",
 ]

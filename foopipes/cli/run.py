@@ -3,7 +3,6 @@
 import asyncio
 import gc
 import logging
-import os
 import signal
 import sys
 import time
@@ -18,7 +17,9 @@ from foopipes.cli.logs import start_logging
 from foopipes.cli.loop import run_loop
 from foopipes.cli.options import config_argument, data_dir_option, data_folder, option, seconds_or_number
 from foopipes.cli.progress import Totals, showing_progress
+from foopipes.cli.watchdog import exiting_if_blocked
 from foopipes.config.definitions import Project
+from foopipes.core import admin_token, limits
 from foopipes.core.errors import FoopipesError
 from foopipes.core.lock import FolderLock
 from foopipes.core.secrets import Secrets
@@ -73,11 +74,11 @@ def run(
         log.warning("%s: %s", warning.position, warning.message)
     admin_port = admin_port if admin_port is not None else 0 if until_idle else 5001
     settings = daemon.Settings("until-idle" if until_idle else "serve", host, port, admin_host, admin_port, grace)
-    if token := os.environ.get("FOOPIPES_ADMIN_TOKEN"):
+    if token := admin_token.variables.get(admin_token.NAME):
         settings = replace(settings, token=token)
     with closing(FolderLock(data_folder(config, data_dir))) as lock:
         _acquire(lock)
-        code = run_loop(_serve(project, lock, settings))
+        code = run_loop(_serve_unless_blocked(project, lock, settings))
     sys.exit(code)
 
 
@@ -94,6 +95,11 @@ def _tune_interpreter() -> None:
     gc.freeze()  # what was loaded lives for good
     gc.set_threshold(50_000)  # at 700, the objects of the runs in flight are scanned over and over
     sys.setswitchinterval(0.0005)  # at 5 ms, a busy loop keeps the threads that write to disk waiting
+
+
+async def _serve_unless_blocked(project: Project, lock: FolderLock, settings: daemon.Settings) -> int:
+    with exiting_if_blocked(limits.BLOCKED_LOOP_SECONDS):
+        return await _serve(project, lock, settings)
 
 
 async def _serve(project: Project, lock: FolderLock, settings: daemon.Settings) -> int:

@@ -25,6 +25,11 @@ class Environment:
     used: list[str] = field(default_factory=list)
     """Every value that was substituted, so that a reload can tell when one has changed."""
 
+    def __post_init__(self) -> None:
+        # A child process inherits every variable, and may print one that the config never names.
+        for name, value in self.variables.items():
+            self.secrets.add_variable(name, value, named=False)
+
     def substitute(self, raw: str) -> Written:
         """Raises `ArgumentError`, which names every reference that has no value."""
         if "${" not in raw:
@@ -67,8 +72,11 @@ class Environment:
         return value
 
     def _file(self, name: str, fallback: str | None) -> str:
+        file = self.folder / name.replace("\\", "/")
+        if "\0" not in name:
+            self.secrets.files.add(file)
         try:
-            value = (self.folder / name.replace("\\", "/")).read_text("utf-8-sig").rstrip("\n")
+            value = file.read_text("utf-8-sig").rstrip("\n")
         except (OSError, ValueError) as error:
             if fallback is None or not isinstance(error, FileNotFoundError):
                 raise ArgumentError(f"cannot read the file {name}: {getattr(error, 'strerror', error)}") from None

@@ -10,6 +10,7 @@ from typing import Any
 from foopipes.binding.python import compile_condition
 from foopipes.config.definitions import Step, StepOptions
 from foopipes.core.item import Item
+from foopipes.core.loop_share import loop_share
 from foopipes.core.message import StepRef
 from foopipes.core.record import COUNTERS, FAILED, IN, OUT, SECONDS, SKIPPED, StepInfo
 from foopipes.core.retry import retry_delay
@@ -76,6 +77,8 @@ class CompiledStep:
         has_target = side_by_side and type(fixed_task).write_target is not Task.write_target
 
         def operate(item: Item, run: Run) -> Awaitable[None] | None:
+            if loop_share.is_used_up:
+                return loop_share.after_turn(operate, item, run)
             counts = run.counts
             counts[taken] += 1
             options, turn = fixed_options, None

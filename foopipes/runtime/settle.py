@@ -9,12 +9,14 @@ from msgspec.structs import replace
 from foopipes.core import clock
 from foopipes.core.backend import Backend
 from foopipes.core.errors import Abort, LimitError, TaskError
+from foopipes.core.event import event_of
 from foopipes.core.ids import digest, new_id, stable_id
 from foopipes.core.item import Item
 from foopipes.core.limits import MAX_GATHERED_ITEMS
 from foopipes.core.logs import current_run
 from foopipes.core.message import DeadLetter, Envelope, Failure, Message, Reason, Reply, Resume
-from foopipes.core.record import RunRecord
+from foopipes.core.record import RunRecord, masked_record
+from foopipes.core.secrets import request_secrets
 from foopipes.core.topics import RUN_COMPLETED, RUN_FAILED, RUN_STARTED
 from foopipes.core.trigger import Outcome
 from foopipes.flow.aside import restore
@@ -36,6 +38,7 @@ def new_run(environment: Environment, pipeline: CompiledPipeline, job: Job, shar
     message, envelope = job.message, job.message.envelope
     trigger = envelope.trigger or message.topic
     record = RunRecord(envelope.run_id or new_id(), pipeline.id, trigger, "running", clock.now(), envelope.invoked_by)
+    record.secrets = request_secrets(event_of(message))
     return Run(environment, pipeline, message, record, shared)
 
 
@@ -160,6 +163,6 @@ def _dead_letter(job: Job, record: RunRecord, error: Failure, resume: Resume | N
 
 
 def _announce(environment: Environment, topic: str, run: Run, backend: Backend | None = None) -> asyncio.Future[None]:
-    data = run.host.secrets.mask_value(run.record.to_json())
+    data = masked_record(run.record, run.host.secrets).to_json()
     message = Message(new_id(), topic, Item(data), clock.now(), _ANNOUNCEMENT)
     return environment.router.send(message, environment.router.listeners[topic], backend)

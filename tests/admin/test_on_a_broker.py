@@ -37,7 +37,7 @@ def test_commands_work_on_a_broker_with_no_daemon(project):
     assert (project.lines("out.jsonl"), project.dead()) == ([1, 2], [])
 
 
-async def test_a_replay_names_its_run_unless_a_publisher_is_waiting_for_the_message(serve, project):
+async def test_a_replay_names_its_run_even_while_a_publisher_is_waiting_for_the_message(serve, project):
     async with serve() as api:
         await api.ok("POST", "topics/in", 0)
         [letter] = await eventually(lambda: api.items("dead-letters"))
@@ -48,7 +48,8 @@ async def test_a_replay_names_its_run_unless_a_publisher_is_waiting_for_the_mess
         await api.ok("POST", "pipelines/slow/pause")
         waiting = asyncio.create_task(api.refusal("POST", "topics/in", 0, **{"await": "true"}))
         [letter] = await eventually(lambda: api.items("dead-letters"))
-        assert (await api.ok("POST", f"dead-letters/{letter['id']}/replay", {"data": 2}))["runId"] is None
+        answer = await api.ok("POST", f"dead-letters/{letter['id']}/replay", {"data": 2})
+        await api.run_when(answer["runId"], "completed")
         await eventually(lambda: project.lines("out.jsonl") == [1, 2])
         await api.ok("POST", "pipelines/slow/resume")
         assert (await waiting)[0] == 424

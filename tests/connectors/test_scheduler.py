@@ -40,7 +40,7 @@ class Pipelines(RecordingOutlet):
         self.paused = False
         self.calls = 0
 
-    async def call(self, pipeline, item, *, outputs=False):
+    async def call(self, pipeline, item, *, outputs=False, event=None):
         self.calls += 1
         if self.paused:
             raise UnavailableError("paused")

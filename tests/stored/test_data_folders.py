@@ -39,7 +39,7 @@ async def test_a_kept_folder_opens_whole(project, version):
             assert engine.project.pipeline("made").from_api
             assert engine.workers["queued"].paused
             inside.control.pause("queued", False)
-            assert (await DeadLetterOffice(engine).replay(Selection(pipeline="failing")))["count"] == 2
+            assert (await DeadLetterOffice(inside.control).replay(Selection(pipeline="failing")))["count"] == 2
             await inside.publish("seed", {"id": 1})
             await inside.idle()
     assert project.lines("queued.jsonl") == [{"data": {"id": 1}, "note": "carried"}] * 2
