@@ -67,16 +67,12 @@ class Trial:
                 await engine.begin(triggers=False)
                 await watch.over(asyncio.create_task(Player(engine, world).play()))
                 if not world.faults:  # else the rest is only what followed from those
-                    exit_code = engine.exit_code.result() if engine.exit_code.done() else None
+                    asked = engine.environment.exit_code
+                    exit_code = asked.result() if asked.done() else None
                     world.faults += judge(self.case.expect, observe(world, watch.records, exit_code))
                     world.faults += [Fault(answer.where(), "this answer was never used") for answer in world.unused]
             except FoopipesError as error:
                 world.faults.append(Fault(self.case.where(), str(error)))
-            if not world.faults:  # else the rest is only what followed from those
-                asked = engine.environment.exit_code
-                exit_code = asked.result() if asked.done() else None
-                world.faults += judge(self.case.expect, observe(world, watch.records, exit_code))
-                world.faults += [Fault(answer.where(), "this answer was never used") for answer in world.unused]
             await engine.stop()
             await world.data.close()
             await asyncio.sleep(_TO_INTERRUPT_SCRIPTS)
