@@ -52,11 +52,12 @@ from foopipes.core.errors import (
     UnroutedError,
 )
 from foopipes.core.files import BoundName, Files, sync_path, triggering_file
-from foopipes.core.http import HttpClient, HttpRequest, HttpResponse, Query, checked_headers
+from foopipes.core.http import HttpClient, HttpError, HttpRequest, HttpResponse, Query, checked_headers
 from foopipes.core.ids import new_id, stable_id
 from foopipes.core.item import EMPTY, MISSING, Item, Malformed, Missing
 from foopipes.core.listening import connectable_url
 from foopipes.core.message import DeadLetter, Envelope, Failure, Message, Reply, Resume, StepRef
+from foopipes.core.outages import Outage
 from foopipes.core.outbox import Outbox
 from foopipes.core.patterns import Regex
 from foopipes.core.quantities import Duration, Period, Rate, Size
@@ -134,6 +135,7 @@ __all__ = [
     "FormatError",
     "Host",
     "HttpClient",
+    "HttpError",
     "HttpRequest",
     "HttpResponse",
     "Importer",
@@ -148,6 +150,7 @@ __all__ = [
     "Message",
     "Missing",
     "Name",
+    "Outage",
     "OutageError",
     "Outbox",
     "Outcome",

@@ -192,7 +192,13 @@ class DeadLetterOffice:
                 raise _NotReplayableError(reason)
         # The count gives a new failure a new id, which removing this letter cannot touch.
         envelope = replace(
-            message.envelope, reply_to=None, ticket=None, waiting=(), run_id=None, replays=message.envelope.replays + 1
+            message.envelope,
+            reply_to=None,
+            ticket=None,
+            caller_waits=False,
+            waiting=(),
+            run_id=None,
+            replays=message.envelope.replays + 1,
         )
         return replace(message, envelope=envelope)
 

@@ -75,6 +75,16 @@ class Health(TypedDict):
     status: str
 
 
+class OutageRow(TypedDict):
+    """An HTTP origin that is down. `waiting` requests wait for it, and the daemon stays ready."""
+
+    service: str
+    origin: str
+    reason: str
+    since: Instant
+    waiting: int
+
+
 class DaemonStatus(TypedDict):
     """`problems` says by service why it is not ready, and `reloadProblems` why the last edit was refused."""
 
@@ -86,6 +96,7 @@ class DaemonStatus(TypedDict):
     replicated: bool
     webhookUrl: str | None
     problems: dict[str, str]
+    outages: list[OutageRow]
     reloadProblems: list[str]
     warnings: list[str]
     brokenPipelines: dict[str, str]

@@ -9,6 +9,7 @@ from foopipes.core.arguments import Namespaces, Written
 from foopipes.core.bound import Bound
 from foopipes.core.errors import BindingError
 from foopipes.core.item import Item
+from foopipes.core.keys import KeyTemplate
 from foopipes.core.task import RunContext
 
 Rule = Callable[[str, str], str]
@@ -115,4 +116,8 @@ def compile_url(written: Written, namespaces: Namespaces) -> str | Bound[str]:
             raise BindingError(f"{steps[0][0].written} would turn the URL's path into a host")
         return url
 
-    return Bound(render, template.reads)
+    template.write_out_constants()
+    start = template.key_template
+    if steps[0][1] is _after_host and start.prefix == first:  # the host is whole, although no slash is written
+        start = KeyTemplate(f"{first}/", start.rest)
+    return Bound(render, template.reads, start)

@@ -185,10 +185,15 @@ class StepSetup(Setup):
         self.address = step.address
         self.position = str(step.position)
         self.name = step.name
+        self.handles_failure = self._options.retries is not None or self._options.fail_on_error is not True
         self.delivering = step.address.startswith(("from.", "do.", "to."))
 
     def given(self, argument: str) -> bool:
         return argument in self._task.given
+
+    def written_start(self, argument: str) -> str:
+        bound = self._task.bound.get(argument)
+        return getattr(self._task.fixed, argument) if bound is None else bound.template.prefix if bound.template else ""
 
     def warn(self, message: str, argument: str | None = None) -> None:
         self._problems.warn(self._task.where(argument), message)
@@ -198,7 +203,7 @@ class StepSetup(Setup):
         interval: Any = self._options.retry_interval
         if BOUND in (retries, interval):  # known only to the engine, which then retries the whole step
             return await attempt()
-        return await retrying(attempt, retries, interval, run.record)
+        return await retrying(attempt, retries, interval, run)
 
     def watch(self, file: Path) -> None:
         self._uses.files.add(file)

@@ -60,6 +60,9 @@ class Source(ABC):
     def ack(self, tag: Any) -> None:
         """Forgets the message soon. If that is cut short the message comes again, which is allowed."""
 
+    def widen(self, resting: int) -> None:  # noqa: B027
+        """This many of its messages wait to be tried again. A source with a prefetch delivers as many more."""
+
     @abstractmethod
     async def flush(self) -> None:
         """Returns once the acknowledgements so far would outlast the process. Never waits for a dead server."""

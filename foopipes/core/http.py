@@ -2,9 +2,9 @@
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, suppress
-from typing import TypeAlias
+from typing import Literal, Self, TypeAlias, TypeVar
 
 from msgspec import Struct
 
@@ -13,6 +13,9 @@ from foopipes.core.errors import TaskError
 from foopipes.core.item import EMPTY
 from foopipes.core.secrets import Secrets
 from foopipes.core.service import Service
+from foopipes.core.task import RunContext
+
+T = TypeVar("T")
 
 Query: TypeAlias = Mapping[str, Sequence[str] | None]
 
@@ -33,6 +36,17 @@ def checked_headers(headers: Mapping[str, str | None]) -> dict[str, str]:
         if value and _CONTROL.search(value):
             raise TaskError(f"the header {name} holds a line break or another control character")
     return {name: value.strip(" \t") for name, value in headers.items() if value is not None}
+
+
+class HttpError(TaskError):
+    """An answer with a `status` that is a failure; or, with None, no answer, for this `cause`."""
+
+    status: int | None = None
+    cause: Literal["connect", "closed", "timeout"] = "closed"
+
+    def because(self, cause: Literal["connect", "closed", "timeout"]) -> Self:
+        self.cause = cause
+        return self
 
 
 class HttpRequest(Struct, frozen=True):
@@ -95,11 +109,13 @@ class HttpResponse(Struct, frozen=True):
         text = " ".join(_CONTROL.sub(" ", secrets.mask(start[:_EXCERPT_READ].decode(errors="replace"))).split())
         excerpt = text if len(text) <= _EXCERPT_SHOWN else f"{text[:_EXCERPT_SHOWN]}..."
         answered = f"{self.request.method} {secrets.mask(self.request.url)} answered {self.status}"
-        return TaskError(
+        error = HttpError(
             f"{answered}: {excerpt}" if excerpt else answered,
             transient=transient or self.status in (408, 429) or self.status >= 500,
             retry_after=self.retry_after,
         )
+        error.status = self.status
+        return error
 
 
 class HttpClient(Service, ABC):
@@ -108,6 +124,18 @@ class HttpClient(Service, ABC):
     @abstractmethod
     def address(self, url: str, query: Query = EMPTY) -> str:
         """The absolute URL, with `query` in place of its parameters of the same names. Raises `TaskError`."""
+
+    @abstractmethod
+    def through_outages(
+        self,
+        request: HttpRequest,
+        written: str,
+        attempt: Callable[[], Awaitable[T]],
+        run: RunContext,
+        *,
+        handles_failure: bool,
+    ) -> Callable[[], Awaitable[T]]:
+        """The attempt, made to wait while its origin is down, if `baseUrl` or the URL's `written` start names it."""
 
     @abstractmethod
     def send(self, request: HttpRequest) -> AbstractAsyncContextManager[HttpResponse]:

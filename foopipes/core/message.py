@@ -62,6 +62,10 @@ class Envelope(Struct, frozen=True, omit_defaults=True):
     """The pipelines whose `await` this message holds up."""
     quiet: bool = False
     """It stems from a `pipeline.*` announcement, so its runs announce nothing."""
+    caller_waits: bool = False
+    """It is awaited on behalf of someone who wants an answer soon."""
+    newest_only: bool = False
+    """Of its trigger's messages to a pipeline, only the last one's dead letter is kept, until one succeeds."""
     run_id: str | None = None
     invoked_by: str | None = None
     replays: int = 0
@@ -90,6 +94,8 @@ class Reply(Struct, frozen=True):
     ticket: str
     pipeline: str
     error: str | None = None
+    waiting: bool = False
+    """There is no outcome yet, because the run is waiting out an outage."""
 
 
 Reason = Literal["failed", "item", "unrouted", "crashes"]

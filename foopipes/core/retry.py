@@ -1,17 +1,20 @@
 """When a failed attempt is made again."""
 
 import asyncio
+import logging
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
 from foopipes.core.backoff import backoff
 from foopipes.core.errors import TaskError
-from foopipes.core.record import RunRecord
+from foopipes.core.limits import LONGEST_RETRY_AFTER
+from foopipes.core.task import RunContext
+
+log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
 DEFAULT_RETRIES = 5
-LONGEST_RETRY_AFTER = 3600.0
 
 
 def retry_delay(error: Exception, failures: int, retries: int | None, interval: float | None) -> float | None:
@@ -28,7 +31,7 @@ def retry_delay(error: Exception, failures: int, retries: int | None, interval: 
 
 
 async def retrying(
-    attempt: Callable[[], Awaitable[T]], retries: int | None, interval: float | None, record: RunRecord
+    attempt: Callable[[], Awaitable[T]], retries: int | None, interval: float | None, run: RunContext
 ) -> T:
     failures = 0
     while True:
@@ -38,6 +41,7 @@ async def retrying(
             if (delay := retry_delay(error, failures, retries, interval)) is None:
                 error.final = True
                 raise
+            log.warning("it is tried again in %.1f s: %s", delay, error)
         failures += 1
-        record.retries += 1
-        await asyncio.sleep(delay)
+        run.record.retries += 1
+        await run.rest(asyncio.sleep(delay))

@@ -9,6 +9,7 @@ from typing import Any, ClassVar, Protocol, Self, TypeVar
 from foopipes.core.arguments import Arguments
 from foopipes.core.backend import Backend
 from foopipes.core.documents import Documents
+from foopipes.core.outages import Outages
 from foopipes.core.own_files import OwnFiles
 from foopipes.core.secrets import Secrets
 
@@ -50,6 +51,7 @@ class Host:
     """Set by whoever opens the webhook port."""
     own_files: OwnFiles | None = None
     """What pipelines may not touch. It follows reloads."""
+    outages: Outages = field(default_factory=Outages)
     _shared: dict[Any, Any] = field(default_factory=dict)
 
     def shared(self, make: Callable[["Host"], Shared]) -> Shared:

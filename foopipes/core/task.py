@@ -50,6 +50,8 @@ class RunContext(ABC):
     cache: dict[Any, Any]
     scope: tuple[str, ...]
     """The `pipeline` steps that led here."""
+    handles_failure: bool
+    """Whether the config has its own plan for a failure here, around the step."""
     fetched: Mapping[tuple[str, str], Any]
     """By store and key: the values that the binding being evaluated reads, None for a key that was never set."""
 
@@ -140,6 +142,15 @@ class RunContext(ABC):
     async def assign(self, key: str, value: Any, item: Item, *, at_once: bool) -> Item:
         """Does what `set` does, for a key that was not known at load."""
 
+    @property
+    @abstractmethod
+    def has_waiting_caller(self) -> bool:
+        """Whether someone wants an answer soon, and so an outage is not waited out."""
+
+    @abstractmethod
+    async def rest(self, waiting: Awaitable[Any]) -> None:
+        """Waits to try again. Meanwhile another run may have this one's place."""
+
     @abstractmethod
     def before_settling(self, write: asyncio.Future[None]) -> None:
         """Keeps the run's message unacknowledged until this write is over."""
@@ -168,6 +179,12 @@ class Setup(ABC):
     """Which of the task's names was written, in lower case."""
     delivering: bool
     """Whether the step is in `from`, `do` or `to`, where state waits for delivery."""
+    handles_failure: bool
+    """Whether the step has `retries` or `failOnError`."""
+
+    @abstractmethod
+    def written_start(self, argument: str) -> str:
+        """The text of the argument before its first binding."""
 
     @abstractmethod
     def given(self, argument: str) -> bool:

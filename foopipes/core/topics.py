@@ -7,7 +7,9 @@ STARTED = "started"
 RUN_STARTED = "pipeline.started"
 RUN_COMPLETED = "pipeline.completed"
 RUN_FAILED = "pipeline.failed"
-OWN_TOPICS = frozenset({STARTED, RUN_STARTED, RUN_COMPLETED, RUN_FAILED})
+SERVICE_DOWN = "service.down"
+SERVICE_UP = "service.up"
+OWN_TOPICS = frozenset({STARTED, RUN_STARTED, RUN_COMPLETED, RUN_FAILED, SERVICE_DOWN, SERVICE_UP})
 """The daemon's own topics, which no wildcard matches."""
 
 

@@ -4,7 +4,7 @@ import asyncio
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from contextlib import AbstractAsyncContextManager
-from typing import ClassVar
+from typing import ClassVar, Literal
 
 from msgspec import Struct
 
@@ -50,7 +50,7 @@ class Outlet(ABC):
 
     @abstractmethod
     async def call(self, pipeline: str, item: Item, *, outputs: bool = False, event: str | None = None) -> Outcome:
-        """Runs one pipeline in this process, in its turn, with no queue and no dead letter.
+        """Runs one pipeline in this process, in its turn, with no queue.
 
         Raises `UnavailableError` if the run is cut short by a stop or a reload, or the pipeline is paused.
         """
@@ -64,6 +64,11 @@ class Trigger(Service, ABC):
     role: ClassVar[str] = "a trigger"
     serial: ClassVar[bool] = False
     """Whether its pipelines default to one run at a time."""
+
+    @property
+    def failed_calls(self) -> Literal["answered", "kept", "newest"]:
+        """Of an `Outlet.call` that fails: only its caller hears, or each is a dead letter, or the newest is."""
+        return "answered"
 
     async def start(self, outlet: Outlet) -> None:
         """Opens its ports, or raises `FoopipesError`. The daemon is not ready before this returns.

@@ -155,7 +155,9 @@ class RoutingAttempt(Attempt):
         self._outputs = 0
         serial = self._run.shared.serial
         self._publishes = Writes(1 if serial else MOST_PUBLISHES)
-        self._branches = Tasks(options.parallel) if options.parallel > 1 and not serial else None
+        self._branches = (
+            Tasks(self._run.shared.count_working, options.parallel) if options.parallel > 1 and not serial else None
+        )
         try:
             try:
                 await super().drive(result)

@@ -83,6 +83,7 @@ def _called_run(callee: Runnable, item: Item, run: Run, address: str, outputs: _
     called.scope = (*run.scope, run.pipeline.id, address)
     called.pending, called.node = PendingWork(run.pending), object()
     called.guard = run.guard if run.guard.families else callee.guard
+    called.handles_failure |= callee.handles_failure or address in run.pipeline.handling_steps
     called.empty, called.aborted, called.task, called.interruption = True, False, None, None
     site = run.pipeline.call_sites.get(address)
     called.calls = (*run.calls, site) if run.calls is not None and site else None

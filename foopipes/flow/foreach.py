@@ -79,8 +79,10 @@ class ForEach(Task, names="foreach", default="path"):
 
     async def _process(self, match: Item, run: Run) -> bool:
         nested, verdict = partial(run.pipeline.run_nested, self._address), _Verdict()
+        processing = run.branch(match, verdict.hear)
+        processing.handles_failure |= self.on_exception is not None or self._address in run.pipeline.handling_steps
         try:
-            await nested("on_process", match, run.branch(match, verdict.hear))
+            await nested("on_process", match, processing)
         except StepFailure as failed:
             if self.on_exception is None:
                 raise

@@ -151,13 +151,15 @@ class Writes:
 class Tasks:
     """Items that go on side by side. The first failure is raised by the next call, and the others still finish."""
 
-    def __init__(self, most: int = MOST_TASKS) -> None:
+    def __init__(self, count_working: Callable[[int], None], most: int = MOST_TASKS) -> None:
+        self._count_working = count_working
         self._most = most
         self._running: set[asyncio.Task[None]] = set()
         self._failure: BaseException | None = None
 
     def add(self, work: Coroutine[Any, Any, None], item: Item, turn: Turn | None = None) -> Awaitable[None] | None:
         hold(item)
+        self._count_working(1)
         self._running.add(task := asyncio.create_task(work))
         task.add_done_callback(partial(self._ended, item, turn))
         return self._make_room() if self._failure or len(self._running) >= self._most else None
@@ -165,7 +167,7 @@ class Tasks:
     async def finish(self) -> Exception | None:
         """Waits for all of them, and gives the first failure."""
         while self._running:
-            await asyncio.wait(self._running)
+            await self._wait(asyncio.ALL_COMPLETED)
         failure, self._failure = self._failure, None
         if failure is None or isinstance(failure, Exception):
             return failure
@@ -179,13 +181,21 @@ class Tasks:
 
     async def _make_room(self) -> None:
         while self._failure is None and len(self._running) >= self._most:
-            await asyncio.wait(self._running, return_when=asyncio.FIRST_COMPLETED)
+            await self._wait(asyncio.FIRST_COMPLETED)
         failure, self._failure = self._failure, None
         if failure is not None:
             raise failure
 
+    async def _wait(self, until: str) -> None:
+        self._count_working(-1)
+        try:
+            await asyncio.wait(self._running, return_when=until)
+        finally:
+            self._count_working(1)
+
     def _ended(self, item: Item, turn: Turn | None, task: asyncio.Task[None]) -> None:
         self._running.discard(task)
+        self._count_working(-1)
         failure = asyncio.CancelledError() if task.cancelled() else task.exception()
         self._failure = first_of(self._failure, failure)
         if turn:

@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Mapping, Sequence
+from collections.abc import Awaitable, Collection, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -37,6 +37,7 @@ class CompiledPipeline:
         self.continue_on_error = definition.options.continue_on_error
         self._timeout = definition.options.timeout
         sections = definition.sections
+        self.handles_failure = bool(sections["error"] or self._timeout)
         compiler = ChainCompiler(self.id, [step for name in SECTIONS for step in sections[name]], config, taps)
         self._to = compiler.side_by_side(sections["to"])
         self._chain = compiler.chain((*sections["from"], *sections["do"]), self._leave, isolable=True)
@@ -44,6 +45,13 @@ class CompiledPipeline:
             compiler.chain(sections[name]) if sections[name] else None for name in ("then", "error", "finally")
         )
         self.infos, self._steps, self._nested = compiler.infos, compiler.steps, compiler.nested
+        self.handling_steps: Collection[str] = {
+            address
+            for address, step in self._steps.items()
+            if (options := step.fixed_options).retries is not None
+            or options.timeout
+            or options.fail_on_error is not True
+        }
         # A replayed item enters the callee midway, so the caller's input is not there to be passed on.
         self.call_sites = {
             address: step.ref

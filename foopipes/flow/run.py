@@ -2,7 +2,7 @@
 
 import asyncio
 import copy
-from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any, Protocol
 
@@ -48,6 +48,9 @@ class Runnable(Protocol):
     guard: Guard
     places: Places | None
     continue_on_error: bool
+    handles_failure: bool
+    handling_steps: Collection[str]
+    """The addresses of the steps that have `retries`, `failOnError` or `timeout`."""
     call_sites: dict[str, StepRef]
     """By address: the `pipeline` steps through which a replayed item can find its way back."""
 
@@ -85,6 +88,10 @@ class Surroundings(Protocol):
 
     async def keep(self, run: "Run", letter: DeadLetter) -> None: ...
 
+    def has_waiting_caller(self, run: "Run") -> bool: ...
+
+    async def rest(self, run: "Run", waiting: Awaitable[Any]) -> None: ...
+
     def blocked_on(self, run: "Run", future: asyncio.Future[Any]) -> asyncio.Future[Any]:
         """Every wait for another run goes through this."""
 
@@ -105,6 +112,14 @@ class SharedRunState(Struct, eq=False):
     handed_back: bool = False
     interrupted_at: tuple[StepInfo, Item] | None = None
     kept_event: Any = MISSING
+    working: int = 1
+    """How many parts of the run, side by side, are neither resting nor waiting for other parts."""
+    on_idle: Callable[[], object] | None = None
+
+    def count_working(self, change: int) -> None:
+        self.working += change
+        if not self.working and self.on_idle:
+            self.on_idle()
 
 
 class Run(RunContext):
@@ -122,6 +137,7 @@ class Run(RunContext):
         "gathered",
         "given",
         "guard",
+        "handles_failure",
         "host",
         "interruption",
         "message",
@@ -157,6 +173,7 @@ class Run(RunContext):
         self.pending = PendingWork()
         self.pipeline = pipeline
         self.guard = pipeline.guard
+        self.handles_failure = pipeline.handles_failure
         self.node: Node = shared
         self.counts = pipeline.tally(record)
         self.calls: tuple[StepRef, ...] | None = ()
@@ -185,6 +202,13 @@ class Run(RunContext):
             self.task.cancel()
         return self.task is not None
 
+    @property
+    def has_waiting_caller(self) -> bool:
+        return self.surroundings.has_waiting_caller(self)
+
+    async def rest(self, waiting: Awaitable[Any]) -> None:
+        await self.surroundings.rest(self, waiting)
+
     async def take_place(self) -> None:
         if (places := self.pipeline.places) and (waiting := places.enter(self.node)):
             await self.surroundings.blocked_on(self, waiting)
@@ -208,7 +232,12 @@ class Run(RunContext):
         if wait or cause is not PLAIN:
             waiting = (*cause.waiting, self.record.pipeline) if wait else ()
             replays = cause.replays + cause.upstream_replays
-            envelope = Envelope(waiting=waiting, quiet=cause.quiet, upstream_replays=replays)
+            envelope = Envelope(
+                waiting=waiting,
+                quiet=cause.quiet,
+                caller_waits=wait and self.has_waiting_caller,
+                upstream_replays=replays,
+            )
             envelope = PLAIN if envelope == PLAIN else envelope
         message_id = new_id() if step is None else self.item_id(item, self.pipeline.id, step, topic)
         carried = Item(item.data, item.metadata, EMPTY, item.last_json)

@@ -88,7 +88,7 @@ class CompiledStep:
                     options = bind_options(item, run)
                 task = bind_task(item, run) if bind_task else fixed_task
                 if has_target and (order := run.shared.order) and (target := task.write_target(run)):
-                    turn = order.turn(target, run.shared.number)
+                    turn = order.turn(target, run.shared.number, run.surroundings.waits, run.node)
                     result = turn.attempt(partial(task.run, item, run), item)
                 else:
                     result = task.run(item, run)
@@ -109,7 +109,7 @@ class CompiledStep:
             if bare_write and isinstance(result, asyncio.Future):
                 writes = pending.writes = pending.writes or Writes()
                 return writes.make_room(run) if writes.add(result, item, self, turn) else None
-            tasks = pending.tasks = pending.tasks or Tasks()
+            tasks = pending.tasks = pending.tasks or Tasks(run.shared.count_working)
             return tasks.add(finish(result, item, run, options, turn), item, turn)
 
         return operate
@@ -194,7 +194,7 @@ class CompiledStep:
                 run.record.retries += 1
                 log.warning("%s at %s is tried again in %.1f s: %s", self.info.task, self.info.position, delay, error)
                 forget_frames(error)
-                await asyncio.sleep(delay)
+                await run.rest(asyncio.sleep(delay))
                 result = await self._start_again(item, run, turn)
         except asyncio.CancelledError:
             self.note_interruption(item, run)

@@ -12,6 +12,7 @@ from weakref import WeakValueDictionary
 from foopipes.core.ids import new_id, stable_id
 from foopipes.core.item import Item
 from foopipes.core.task import WriteTarget
+from foopipes.flow.waits import Firmness, Node, WaitGraph
 
 MOST_IN_MEMORY = 50_000
 
@@ -91,7 +92,7 @@ class WriteOrder:
         self._numbers = itertools.count(1)
         self._history = _History(folder)
         self._targets: dict[Hashable, _Target] = {}
-        self._queues: WeakValueDictionary[Hashable, asyncio.Lock] = WeakValueDictionary()
+        self._queues: WeakValueDictionary[Hashable, _Line] = WeakValueDictionary()
 
     def enter(self) -> int:
         self._runs[run := next(self._numbers)] = None
@@ -102,10 +103,10 @@ class WriteOrder:
         if not self._runs:
             self._history.forget_up_to(float("inf"))
 
-    def turn(self, target: WriteTarget, run: int) -> Turn:
+    def turn(self, target: WriteTarget, run: int, waits: WaitGraph, node: Node) -> Turn:
         if target.replaces:
             return self.replacement(target.key, run)
-        return _Queued(self._queues.setdefault(target.key, asyncio.Lock()))
+        return _Queued(self._queues.setdefault(target.key, _Line()), waits, node)
 
     def replacement(self, key: Hashable, run: int) -> "Replacement":
         if (target := self._targets.get(key)) is None:
@@ -179,15 +180,28 @@ class Replacement:
             self.end()
 
 
+class _Line(asyncio.Lock):
+    holder: Node = None
+
+
 class _Queued:
     """A write that starts when those before it, and all their retries, are over."""
 
-    def __init__(self, lock: asyncio.Lock) -> None:
+    def __init__(self, lock: _Line, waits: WaitGraph, node: Node) -> None:
         self._lock = lock
+        self._waits = waits
+        self._node = node
         self._held = False
 
     async def attempt(self, write: Callable[[], Any], item: Item) -> Any:
-        self._held = self._held or await self._lock.acquire()
+        if not self._held:
+            waiting = asyncio.get_running_loop().create_future()
+            self._waits.add(self._node, waiting, lambda: {self._lock.holder} - {self._node}, Firmness.OUTCOME)
+            try:
+                self._held = await self._lock.acquire()
+            finally:
+                waiting.cancel()
+            self._lock.holder = self._node
         result = write()
         return await result if type(result) is CoroutineType else result
 

@@ -120,12 +120,23 @@ class Engine:
         try:
             await asyncio.gather(*workers, self._follow_with_triggers())
         finally:
+            if any(worker.lingering for worker in self.workers.values()):
+                self.environment.supervisor.spawn(self._retire(retired))
+            else:
+                await self._retire(retired)
+
+    async def _retire(self, services: list[Service]) -> None:
+        try:
+            if lingering := [job.outcome for w in self.workers.values() for job in w.lingering if job.outcome]:
+                await asyncio.wait(lingering)
+        finally:
             await self.router.close_all_but(self.subscriptions)
-            await _close(retired)
+            await _close(services)
 
     async def begin(self, *, once: bool = False, triggers: bool = True) -> None:
         """Until this is called, only direct calls and awaited messages run. `once` is for running until idle."""
         self._once, self._triggering = once, triggers
+        self.environment.is_daemon = not once
         await self._follow_with_triggers(strict=True)
         self.gate.open = True
         for pipeline in self.router.listeners[STARTED] if triggers else ():
@@ -167,6 +178,7 @@ class Engine:
             await asyncio.wait([self._changing])
         await asyncio.gather(*(worker.close(0) for worker in self.workers.values()))
         await asyncio.gather(*(running.stop(0.5) for running in self._triggers.values()))
+        await self.environment.supervisor.close()
         await self.router.close_all_but(())
         await self.host.close()
         await _close(self._services)

@@ -120,4 +120,5 @@ class EngineControl(Control):
     def _runs(self, pipeline: str | None) -> Iterator[Run]:
         workers = self._engine.workers
         for id_ in workers.keys() & {pipeline} if pipeline else workers:
-            yield from (job.run for job, task in workers[id_].running.items() if job.run and not task.done())
+            jobs = workers[id_].running | workers[id_].lingering
+            yield from (job.run for job, task in jobs.items() if job.run and not task.done())

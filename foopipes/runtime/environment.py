@@ -1,21 +1,25 @@
 """What all runs in the process share, and what the runtime does for a run when a step asks."""
 
 import asyncio
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Awaitable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any, Protocol
 
 from msgspec.structs import replace
 
 from foopipes.config.definitions import Project
+from foopipes.core import clock
 from foopipes.core.broker import Delivery, Source
 from foopipes.core.codec import pack
 from foopipes.core.errors import UnavailableError
+from foopipes.core.ids import new_id
+from foopipes.core.item import Item
 from foopipes.core.message import DeadLetter, Envelope, Message, Resume
+from foopipes.core.outages import Outage
 from foopipes.core.queue import QueueService
 from foopipes.core.service import Host
 from foopipes.core.supervisor import Supervisor
-from foopipes.core.topics import RUN_COMPLETED
+from foopipes.core.topics import RUN_COMPLETED, SERVICE_DOWN, SERVICE_UP
 from foopipes.core.trigger import Outcome
 from foopipes.flow.locks import KeyLocks
 from foopipes.flow.pending import Claim, StagedValue, StateKey
@@ -29,6 +33,7 @@ from foopipes.runtime.decoding import decode
 from foopipes.runtime.gate import IntakeGate
 from foopipes.runtime.job import Job
 from foopipes.runtime.quarantine import Quarantine
+from foopipes.runtime.replies import Replies
 from foopipes.runtime.router import Router
 
 
@@ -41,6 +46,8 @@ class Intake(Protocol):
 
     def overtake(self, job: Job) -> None: ...
 
+    async def rest(self, job: Job, waiting: Awaitable[Any]) -> None: ...
+
     def wake(self) -> None: ...
 
 
@@ -52,7 +59,7 @@ class Environment:
         self.pipelines: dict[str, CompiledPipeline] = {}
         self.supervisor = Supervisor(longest_wait=30)
         self.gate = IntakeGate(self.wake_all)
-        self.router = Router(host.data.backend, self.wake)
+        self.router = Router(host.data.backend, Replies(host.outages, self.supervisor, self.wake))
         self.quarantine = Quarantine(journal, self._flush_acks)
         self.waits = WaitGraph()
         self.locks = KeyLocks(self.waits)
@@ -62,7 +69,12 @@ class Environment:
         self.paused: set[str] = set()
         self.cancelled: dict[str, str] = {}
         """Why, by the id of a run that has not started."""
+        self.without_letter: set[str] = set()
+        """The ids that `newest_only` letters would have, where there is known to be none."""
         self.any_failed = False
+        self.is_daemon = False
+        """If not, whoever started the process is waiting for it to end."""
+        host.outages.on_change = self._announce_outage
         self.exit_code: asyncio.Future[int] = asyncio.get_running_loop().create_future()
         self._workers = workers
 
@@ -71,11 +83,16 @@ class Environment:
         if not self.exit_code.done():
             self.exit_code.set_result(code)
 
-    def call(self, pipeline: str, message: Message, *, outputs: bool = False) -> asyncio.Future[Outcome]:
+    def call(
+        self, pipeline: str, message: Message, *, outputs: bool = False, keep: bool = False
+    ) -> asyncio.Future[Outcome]:
+        """With `keep`, a failure is a dead letter."""
         if pipeline not in self._workers or self.exit_code.done():
             raise UnavailableError(f"the pipeline {pipeline!r} is not running")
         outcome = asyncio.get_running_loop().create_future()
-        self._workers[pipeline].call(Job(message, outcome=outcome, wants_outputs=outputs))
+        self._workers[pipeline].call(
+            Job(message, self.router.direct if keep else None, outcome=outcome, wants_outputs=outputs)
+        )
         return outcome
 
     def wake(self, pipeline: str) -> None:
@@ -110,6 +127,22 @@ class Environment:
 
     async def keep(self, run: Run, letter: DeadLetter) -> None:
         await (run.shared.job.backend or self.router.direct).dead_letters.add(letter)
+
+    def has_waiting_caller(self, run: Run) -> bool:
+        return not self.is_daemon or run.shared.job.wants_outputs or run.message.envelope.caller_waits
+
+    async def rest(self, run: Run, waiting: Awaitable[Any]) -> None:
+        job, worker = run.shared.job, self._workers.get(run.record.pipeline)
+        with self.router.replies.still_waiting(run):
+            await (worker.rest(job, waiting) if worker else waiting)
+
+    def _announce_outage(self, outage: Outage, is_down: bool) -> None:
+        topic = SERVICE_DOWN if is_down else SERVICE_UP
+        if pipelines := self.router.listeners[topic]:
+            data = {**outage.to_json(), **({} if is_down else {"seconds": round(clock.now() - outage.since)})}
+            message = Message(new_id(), topic, Item(self.host.secrets.mask_value(data)), clock.now())
+            send = partial(self.router.send, message, pipelines)
+            self.supervisor.spawn(self.supervisor.retry_forever(f"publish {topic}", send, on=Exception))
 
     def blocked_on(self, run: Run, future: asyncio.Future[Any]) -> asyncio.Future[Any]:
         return self.quarantine.blocked_on(run.shared.job, future)

@@ -37,6 +37,8 @@ class Job(Struct, eq=False):
     slot: int | None = None
     blocked: int = 0
     """How many of its waits are for other runs."""
+    resting: int = 0
+    """How many of its waits are for a retry."""
     run: Run | None = None
     settling: bool = False
 

@@ -2,7 +2,8 @@
 
 import asyncio
 from collections import Counter
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -11,7 +12,10 @@ from msgspec.structs import replace
 from foopipes.core.backend import Backend
 from foopipes.core.errors import AwaitError
 from foopipes.core.ids import new_id
+from foopipes.core.limits import AWAIT_SECONDS
 from foopipes.core.message import Message, Reply
+from foopipes.core.outages import Outages
+from foopipes.core.supervisor import Supervisor
 from foopipes.flow.run import Run
 
 
@@ -21,6 +25,8 @@ class _Expected:
     pipelines: set[str]
     run: Run | None
     errors: list[str] = field(default_factory=list)
+    timer: asyncio.TimerHandle | None = None
+    heard_waiting: bool = False
 
 
 def asking_reply(message: Message, backend: Backend, handled_by: tuple[str, ...] = ()) -> Message:
@@ -29,9 +35,11 @@ def asking_reply(message: Message, backend: Backend, handled_by: tuple[str, ...]
 
 
 class Replies:
-    def __init__(self, on_awaited: Callable[[str], None]) -> None:
+    def __init__(self, outages: Outages, supervisor: Supervisor, on_awaited: Callable[[str], None]) -> None:
         self.awaited: Counter[str] = Counter()
         """By pipeline: how many of its messages this process is waiting for."""
+        self._outages = outages
+        self._spawn = supervisor.spawn
         self._on_awaited = on_awaited
         self._expected: dict[str, _Expected] = {}
 
@@ -56,6 +64,48 @@ class Replies:
             self._on_awaited(pipeline)
         return outcome
 
+    def limit(self, message: Message, more_seconds: float) -> None:
+        """Fails the wait after ten minutes. They stand still during an outage, here or where the message runs."""
+        expected = self._expected[message.envelope.ticket or ""]
+
+        def wait(seconds: float) -> None:
+            expected.timer = asyncio.get_running_loop().call_later(seconds, look, self._outages.seconds)
+
+        def look(down_before: float) -> None:
+            heard, expected.heard_waiting = expected.heard_waiting, False
+            if stood_still := AWAIT_SECONDS if heard else round(self._outages.seconds - down_before):
+                wait(stood_still)
+            else:
+                late = f"the subscribers of {message.topic!r} did not finish within {AWAIT_SECONDS // 60} minutes"
+                _fail(expected.outcome, AwaitError(late))
+
+        wait(AWAIT_SECONDS + more_seconds)
+
+    @contextmanager
+    def still_waiting(self, run: Run) -> Iterator[None]:
+        """Tells a replica that awaits the run's message, now and then, that it is held up by an outage."""
+
+        loop, timer = asyncio.get_running_loop(), None
+
+        def tell() -> None:
+            nonlocal timer
+            timer = loop.call_later(AWAIT_SECONDS / 4, tell)
+            if any(self._outages):
+                self._tell_waiting(run)
+
+        if run.message.envelope.ticket:
+            timer = loop.call_later(AWAIT_SECONDS / 4, tell)
+        try:
+            yield
+        finally:
+            if timer:
+                timer.cancel()
+
+    def _tell_waiting(self, run: Run) -> None:
+        envelope, backend = run.message.envelope, run.shared.job.backend
+        if backend and envelope.reply_to and envelope.ticket:
+            self._spawn(backend.reply(envelope.reply_to, Reply(envelope.ticket, run.record.pipeline, waiting=True)))
+
     def awaiting_run(self, ticket: str) -> Run | None:
         return expected.run if (expected := self._expected.get(ticket)) else None
 
@@ -66,11 +116,16 @@ class Replies:
         expected = self._expected.get(reply.ticket)
         if expected is None or reply.pipeline not in expected.pipelines:
             return
+        if reply.waiting:
+            expected.heard_waiting = True
+            if expected.run:
+                self._tell_waiting(expected.run)
+            return
         expected.pipelines.remove(reply.pipeline)
         if reply.error is not None:
             expected.errors.append(f"the awaited pipeline {reply.pipeline!r} failed: {reply.error}")
         if not expected.pipelines and expected.errors:
-            fail(expected.outcome, AwaitError(expected.errors[0]))
+            _fail(expected.outcome, AwaitError(expected.errors[0]))
         elif not expected.pipelines and not expected.outcome.done():
             expected.outcome.set_result(None)
 
@@ -80,15 +135,16 @@ class Replies:
                 self.hear(Reply(ticket, gone, "it was removed or disabled"))
 
     def _forget(self, ticket: str, pipelines: Sequence[str], _outcome: asyncio.Future[None]) -> None:
-        del self._expected[ticket]
+        if timer := self._expected.pop(ticket).timer:
+            timer.cancel()
         self.awaited.subtract(pipelines)
 
 
-def fail(outcome: asyncio.Future[None], error: BaseException) -> None:
+def _fail(outcome: asyncio.Future[None], error: BaseException) -> None:
     if not outcome.done():
         outcome.set_exception(error)
 
 
 def _pass_failure(outcome: asyncio.Future[None], written: asyncio.Future[None]) -> None:
     if error := AwaitError("the message was withdrawn") if written.cancelled() else written.exception():
-        fail(outcome, error)
+        _fail(outcome, error)

@@ -1,7 +1,8 @@
 """Who gets a message, and its way out to the broker."""
 
 import asyncio
-from collections.abc import Callable, Collection, Mapping, Sequence
+import logging
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from functools import lru_cache, partial
 
@@ -10,7 +11,6 @@ from foopipes.core.backend import Backend
 from foopipes.core.broker import Broker, Outgoing, Subscription
 from foopipes.core.codec import pack, unpack
 from foopipes.core.errors import AwaitError, TaskError, UnroutedError
-from foopipes.core.limits import AWAIT_SECONDS
 from foopipes.core.message import DeadLetter, Message
 from foopipes.core.outbox import Outbox
 from foopipes.core.queue import QueueService
@@ -18,9 +18,12 @@ from foopipes.core.supervisor import Supervisor
 from foopipes.core.topics import OWN_TOPICS, check_topic, topic_matches
 from foopipes.flow.guards import Guard
 from foopipes.flow.run import Run
-from foopipes.runtime.replies import Replies, asking_reply, fail
+from foopipes.runtime.replies import Replies, asking_reply
+
+log = logging.getLogger(__name__)
 
 _CLOSING_SECONDS = 2
+_MOST_LOGGED_TOPICS = 1000
 
 Subscriptions = dict[Broker, dict[str, Subscription]]
 
@@ -42,9 +45,10 @@ def subscriptions(project: Project, local: Backend, guards: Mapping[str, Guard])
 
 
 class Router:
-    def __init__(self, local: Backend, on_awaited: Callable[[str], None]) -> None:
-        self.replies = Replies(on_awaited)
+    def __init__(self, local: Backend, replies: Replies) -> None:
+        self.replies = replies
         self._local = local
+        self._unrouted: set[str] = set()
         self._outboxes: dict[Broker, tuple[Outbox, Supervisor]] = {}
 
     def follow(self, project: Project) -> None:
@@ -113,9 +117,7 @@ class Router:
         message = asking_reply(message, self.backend_for(service.broker), handled_by)
         written = self.publish(message, service, defer)
         outcome = self.replies.expect(message, pipelines, written, run=run)
-        late = f"the subscribers of {message.topic!r} did not finish within {AWAIT_SECONDS // 60} minutes"
-        timer = asyncio.get_running_loop().call_later(AWAIT_SECONDS + defer, fail, outcome, AwaitError(late))
-        outcome.add_done_callback(lambda _: timer.cancel())
+        self.replies.limit(message, defer)
         return message, written, outcome
 
     async def flush(self) -> None:
@@ -140,6 +142,9 @@ class Router:
         async def keep(outgoing: Outgoing, outcome: Exception | None) -> Exception | None:
             if outgoing.mandatory or not isinstance(outcome, UnroutedError):
                 return outcome
+            if (topic := outgoing.packet.topic) not in self._unrouted and len(self._unrouted) < _MOST_LOGGED_TOPICS:
+                self._unrouted.add(topic)
+                log.warning("no pipeline subscribes to the topic %r, so its messages are kept as dead letters", topic)
             try:
                 letter = DeadLetter.unrouted(unpack(outgoing.packet), outgoing.service or self.service.name)
                 await self.backend_for(broker).dead_letters.add(letter)

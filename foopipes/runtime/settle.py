@@ -82,7 +82,7 @@ async def run_and_settle(environment: Environment, pipeline: CompiledPipeline, o
         if record.error:
             log.error("the run failed: %s", summary(record.error))
         try:
-            if record.error or job.absorbed or envelope.ticket or listeners[RUN_COMPLETED]:
+            if record.error or job.absorbed or envelope.ticket or envelope.newest_only or listeners[RUN_COMPLETED]:
                 await _settle(environment, job, run, resume, None)
             else:
                 job.ack()
@@ -111,6 +111,8 @@ async def run_and_settle(environment: Environment, pipeline: CompiledPipeline, o
 async def _settle(environment: Environment, job: Job, run: Run, resume: Resume | None, spare: Backend | None) -> None:
     """It may be repeated."""
     record = run.record
+    if job.backend and not spare and run.message.envelope.newest_only:
+        await _drop_earlier_letter(environment, job.backend, run)
     if record.error and job.backend:
         await (spare or job.backend).dead_letters.add(_dead_letter(job, record, record.error, resume))
     topic = RUN_FAILED if record.error else RUN_COMPLETED
@@ -122,6 +124,20 @@ async def _settle(environment: Environment, job: Job, run: Run, resume: Resume |
             reply = Reply(envelope.ticket, record.pipeline, summary(record.error) if record.error else None)
             await settled.backend.reply(envelope.reply_to, reply)
         settled.ack()
+
+
+async def _drop_earlier_letter(environment: Environment, backend: Backend, run: Run) -> None:
+    async def agree(letter: DeadLetter) -> bool:
+        return letter.message.time <= run.message.time
+
+    letter_id = _newest_letter_id(run.message, run.record)
+    if letter_id not in environment.without_letter:
+        await backend.dead_letters.remove(agree, ids=[letter_id])
+    (environment.without_letter.discard if run.record.error else environment.without_letter.add)(letter_id)
+
+
+def _newest_letter_id(message: Message, record: RunRecord) -> str:
+    return stable_id("newest", message.envelope.trigger, record.pipeline)
 
 
 def _gathering_into(outputs: list[Item]) -> Stage:
@@ -159,6 +175,8 @@ def _dead_letter(job: Job, record: RunRecord, error: Failure, resume: Resume | N
     place = (resume.fanout_path, *(step.address for step in resume.steps)) if resume else ()
     content = "" if is_poison else digest(message.item.data)
     letter_id = stable_id(message.id, record.pipeline, message.envelope.replays, place, content)
+    if message.envelope.newest_only:
+        letter_id = _newest_letter_id(message, record)
     return DeadLetter(letter_id, record.pipeline, reason, error, message, clock.now(), run_id=record.id)
 
 

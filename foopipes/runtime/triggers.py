@@ -28,7 +28,7 @@ class RunningTrigger(Outlet):
         self.serving: asyncio.Task[None] | None = None
         self._environment = environment
         self._router = environment.router
-        self._envelope = Envelope(trigger=trigger.name)
+        self._envelope = Envelope(trigger=trigger.name, newest_only=trigger.failed_calls == "newest")
         self._supervisor = Supervisor(longest_wait=60)
         self._subject = f"serve the trigger {trigger.name!r}"
         self._started = False
@@ -97,9 +97,11 @@ class RunningTrigger(Outlet):
         return succeeded
 
     async def call(self, pipeline: str, item: Item, *, outputs: bool = False, event: str | None = None) -> Outcome:
-        return await self._environment.call(pipeline, self._message(item, event), outputs=outputs)
+        keep = self.trigger.failed_calls != "answered"
+        return await self._environment.call(pipeline, self._message(item, event), outputs=outputs, keep=keep)
 
     def lease(self) -> AbstractAsyncContextManager[Lease | None]:
+        self._environment.without_letter.clear()  # another replica may have ticked
         return self._router.direct.lease(self.trigger.name, wait=not self.once)
 
     def _message(self, item: Item, event: str | None) -> Message:

@@ -3,10 +3,11 @@
 import asyncio
 import logging
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Awaitable, Sequence
 from contextlib import suppress
 from contextvars import copy_context
 from functools import partial
+from typing import Any
 
 from foopipes.binding import as_text
 from foopipes.core.broker import Broker, Delivery, Source
@@ -20,13 +21,14 @@ from foopipes.runtime.crashes import journal_key
 from foopipes.runtime.decoding import decode
 from foopipes.runtime.environment import Environment
 from foopipes.runtime.job import Job
+from foopipes.runtime.resting import Resting
 from foopipes.runtime.settle import new_run, run_and_settle
 from foopipes.runtime.turns import Bursts, Lanes
 
 log = logging.getLogger(__name__)
 
-MOST_WAITING_TURNS = 10_000
-_ORDERED_PREFETCH = 2000
+MOST_WAITING = 10_000
+_BROKER_PREFETCH = 2000
 _SETTLING_SECONDS = 1.0
 _PROBE_SECONDS = 1.0
 
@@ -37,6 +39,8 @@ class Worker:
         self.pipeline = pipeline
         self.brokers = brokers
         self.running: dict[Job, asyncio.Task[None]] = {}
+        self.lingering: dict[Job, asyncio.Task[None]] = {}
+        """Runs of an earlier definition, whose callers are waiting."""
         self.calls = 0
         """Direct calls that wait for a place."""
         self._environment = environment
@@ -47,6 +51,8 @@ class Worker:
         self._starting = 0
         self._ready: deque[Job] = deque()
         self._overtaking: deque[Job] = deque()
+        self.resting = Resting(environment.waits, environment.quarantine, self.wake)
+        self._with_place = self.resting.with_place
         self._lanes = Lanes()
         self._bursts = Bursts(self._after_burst)
         self._room = asyncio.Event()
@@ -70,6 +76,14 @@ class Worker:
         self._admit(job)
         self.wake()
 
+    async def rest(self, job: Job, waiting: Awaitable[Any]) -> None:
+        """With a concurrency of 1, never reorder."""
+        is_shared = job.source and self._environment.router.service.replicated
+        self.resting.most = (
+            0 if self.pipeline.definition.semaphore == 1 else _BROKER_PREFETCH if is_shared else MOST_WAITING
+        )
+        await self.resting.rest(job, waiting)
+
     def overtake(self, job: Job) -> None:
         """It needs no place, since the runs that fill them may be waiting for a lock that its publisher holds."""
         self._overtaking.append(job)
@@ -79,21 +93,28 @@ class Worker:
         """Starts whatever may start now, and asks for more."""
         if self.paused and not self.running and not self._draining:
             self._refuse(self._hand_back(), "is paused")
+        if self.resting.returning:
+            self.resting.fill(self.pipeline.definition.semaphore)
         while self._overtaking and not (self.paused or self._draining):
             job = self._overtaking.popleft()
             self._begin(job, task := self._environment.supervisor.spawn(self._run_job(job)))
             task.add_done_callback(lambda _: self.wake())
         if self._may_start:
-            places = self.pipeline.definition.semaphore - len(self.running)
+            places = self.pipeline.definition.semaphore - len(self._with_place)
             for _ in range(min(len(self._ready), places) - self._starting):
                 self._starting += 1
                 self._environment.supervisor.spawn(self._run_jobs())
         self._ask_for_more()
 
-    async def drain(self, grace: float) -> list[Job]:
+    async def drain(self, grace: float, *, spare_callers: bool = False) -> list[Job]:
         """Lets runs finish, then hands everything else back. Gives the direct calls that got no outcome."""
         self._draining = True
         await self._until_quiet(grace)
+        if spare_callers:
+            for job in [job for job in self.running if job.wants_outputs and job.outcome and not job.outcome.done()]:
+                self.lingering[job] = self.running.pop(job)
+        else:
+            self.running |= self.lingering
         for settling in (False, True):  # a run that is over gets a moment to have that recorded
             for job, task in self.running.items():
                 if settling or not job.settling:
@@ -108,12 +129,12 @@ class Worker:
         return calls
 
     async def replace(self, pipeline: CompiledPipeline, brokers: Sequence[Broker], grace: float) -> None:
-        """Messages go back to their queues, and direct calls start again on the new definition."""
-        unanswered = await self.drain(grace)
+        """Messages go back to their queues, and ticks start again. A run whose caller is waiting goes on as it was."""
+        unanswered = await self.drain(grace, spare_callers=True)
         self.pipeline, self.brokers, self._draining = pipeline, brokers, False
         for job in unanswered + self._hand_back():
             self.calls += 1
-            self._admit(Job(job.message, outcome=job.outcome, wants_outputs=job.wants_outputs))
+            self._admit(Job(job.message, job.backend, outcome=job.outcome, wants_outputs=job.wants_outputs))
         self.wake()
 
     async def close(self, grace: float) -> None:
@@ -130,7 +151,7 @@ class Worker:
         if self.paused or self._draining or not (self._gate.has_room or self._awaited.get(self.id)):
             return 0
         ahead = self.pipeline.definition.semaphore - len(self._ready)
-        return min(ahead, MOST_WAITING_TURNS - self._lanes.waiting - len(self._bursts))
+        return min(ahead, MOST_WAITING - self._lanes.waiting - len(self._bursts))
 
     async def _take_from(self, broker: Broker, earlier: list[asyncio.Task[None]]) -> None:
         if earlier:
@@ -139,7 +160,7 @@ class Worker:
         retrying = partial(environment.supervisor.retry_forever, f"take messages for {self.id!r}", on=Exception)
 
         async def subscribe() -> Source:
-            return broker.source(self.id, _ORDERED_PREFETCH if definition.is_ordered else definition.semaphore)
+            return broker.source(self.id, _BROKER_PREFETCH if definition.is_ordered else definition.semaphore)
 
         async def probe() -> list[Delivery]:
             with suppress(TimeoutError):  # an empty queue must not look like a lasting fault
@@ -216,7 +237,7 @@ class Worker:
         """Whether the first ready job may start now."""
         return (
             bool(self._ready)
-            and len(self.running) < self.pipeline.definition.semaphore
+            and len(self._with_place) < self.pipeline.definition.semaphore
             and not (self._draining or self.id in self._environment.paused)
             and (self._gate.open or self.calls > 0 or bool(self._awaited.get(self.id)))
         )
@@ -239,6 +260,7 @@ class Worker:
 
     def _begin(self, job: Job, task: asyncio.Task[None]) -> None:
         self.running[job] = task
+        self._with_place.add(job)
         self.calls -= job.outcome is not None
         self._gate.running += 1
         self._gate.started += 1
@@ -264,6 +286,12 @@ class Worker:
         gate = self._gate
         gate.running -= 1
         gate.release(job.size)
+        self._with_place.discard(job)
+        if self.resting.returning:
+            self.resting.fill(self.pipeline.definition.semaphore)
+        self.lingering.pop(job, None)
+        if not gate.running:
+            gate.changed.set()
         if self.running.pop(job, None) is None:  # it outlasted a drain, which has forgotten it
             return
         if not settled:
@@ -272,8 +300,6 @@ class Worker:
             self._ready.append(following)
         if not self.running:
             self._quiet.set()
-            if not gate.running:
-                gate.changed.set()
 
     async def _until_quiet(self, seconds: float) -> None:
         self._quiet.clear()
@@ -291,6 +317,7 @@ class Worker:
         jobs = [*self._cut_short, *self.running, *waiting]
         self._intakes, self._cut_short, self.calls = [], [], 0
         self._ready.clear()
+        self._with_place.difference_update(self.running)
         self.running.clear()
         self._overtaking += [Job(job.message, job.backend) for job in jobs if not (job.source or job.outcome)]
         return [job for job in jobs if job.outcome]

@@ -30,6 +30,10 @@ class Scrape:
     def collect(self) -> Iterator[Metric]:
         yield Gauge("foopipes_ready", "1 if every service can be used.", self.status["ready"])
         yield Gauge("foopipes_config_refused", "1 if the last edit was refused.", bool(self.status["reloadProblems"]))
+        down = Gauge("foopipes_service_down", "1 for each HTTP origin that is down.", labels=["service", "origin"])
+        for outage in self.status["outages"]:
+            down.add_metric([outage["service"], outage["origin"]], 1)
+        yield down
         yield from self._runs()
         yield from self._steps()
         if self.stock:

@@ -80,6 +80,10 @@ class Operations:
             "replicated": engine.queue.replicated,
             "webhookUrl": engine.host.webhook_url,
             "problems": engine.problems,
+            "outages": [
+                engine.host.secrets.mask_value({**outage.to_json(), "waiting": outage.waiting()})
+                for outage in engine.host.outages
+            ],
             "reloadProblems": list(map(mask, reloader.problems)),
             "warnings": [mask(str(warning)) for warning in engine.project.warnings],
             "brokenPipelines": {id_: mask(reason) for id_, reason in reloader.broken.items()},

@@ -1,11 +1,13 @@
 """The `http` service, and its task."""
 
 import asyncio
+import re
 import ssl
-from collections.abc import AsyncIterator, Iterator, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
+from functools import lru_cache
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, TypeVar
 
 from annotated_types import Ge
 
@@ -20,6 +22,7 @@ from foopipes.api import (
     Period,
     Query,
     Rate,
+    RunContext,
     Size,
     TaskError,
     checked_headers,
@@ -29,9 +32,15 @@ from foopipes.connectors.http import urls
 from foopipes.connectors.http.gate import Gate
 from foopipes.connectors.http.headers import gather
 from foopipes.connectors.http.oauth import OAuth2, Tokens
+from foopipes.connectors.http.patience import Breakers, PatientRequest
 from foopipes.connectors.http.sender import Sender
 from foopipes.connectors.http.task import Http as Http
 from foopipes.connectors.http.transport import TimedExchanges, Transport
+
+T = TypeVar("T")
+
+_MAX_WAIT = 24 * 3600.0
+_WHOLE_ORIGIN = re.compile(r"\s*(https?://[^/?#]+)[/?#]", re.IGNORECASE)
 
 
 class HttpService(HttpClient, names="http"):
@@ -63,6 +72,8 @@ class HttpService(HttpClient, names="http"):
     """Fetches a bearer token with client credentials, and renews it when it expires or is refused."""
     timeout: Period = 30.0
     """How long one request may wait for the server, in all."""
+    max_wait: Period | None = None
+    """How long a request waits for a server that is down. Default: 24h, or not at all if the config handles failure."""
     max_connections: Annotated[int, Ge(1)] = 32
     """Requests at once to one host."""
     rate: Rate | None = None
@@ -95,6 +106,7 @@ class HttpService(HttpClient, names="http"):
 
     async def open(self, host: Host) -> None:
         self._secrets = host.secrets
+        self._breakers = host.shared(Breakers)
         self._connecting = asyncio.Lock()
         self._tokens = Tokens(self.oauth2, self._exchange, host.secrets) if self.oauth2 else None
         base = urls.parse(self.base_url) if self.base_url else None
@@ -127,6 +139,21 @@ class HttpService(HttpClient, names="http"):
         urls.parse(url)
         return urls.with_query(url, query)
 
+    def through_outages(
+        self,
+        request: HttpRequest,
+        written: str,
+        attempt: Callable[[], Awaitable[T]],
+        run: RunContext,
+        *,
+        handles_failure: bool,
+    ) -> Callable[[], Awaitable[T]]:
+        origin = urls.parse(request.url).origin
+        if origin != self._sender.home and origin != _origin_in(written):
+            return attempt
+        max_wait = None if run.has_waiting_caller else self.max_wait or (None if handles_failure else _MAX_WAIT)
+        return PatientRequest(self._breakers.of(self.name, origin), request, attempt, run, max_wait).attempt
+
     @asynccontextmanager
     async def send(self, request: HttpRequest) -> AsyncIterator[HttpResponse]:
         call = await self._call(request.timeout)
@@ -144,6 +171,12 @@ class HttpService(HttpClient, names="http"):
                     # uvloop reads its clock once a turn, and would charge the slow import to the first timeouts.
                     await asyncio.sleep(0)
         return TimedExchanges(self._transport, timeout or self.timeout, self.max_body_size, self._secrets)
+
+
+@lru_cache(maxsize=1024)
+def _origin_in(start: str) -> urls.Origin | None:
+    """The origin of every URL that starts so."""
+    return urls.parse(match[1]).origin if (match := _WHOLE_ORIGIN.match(start)) else None
 
 
 @contextmanager

@@ -11,7 +11,7 @@ import aiohttp
 import certifi
 from yarl import URL
 
-from foopipes.api import HttpRequest, HttpResponse, TaskError
+from foopipes.api import HttpError, HttpRequest, HttpResponse, TaskError
 from foopipes.connectors.http.transport import Transport
 
 # aiohttp's own 8 KiB is less than the Content-Security-Policy of many sites.
@@ -49,6 +49,8 @@ class Network(Transport):
                 headers=request.headers,
                 data=request.body or None,
                 allow_redirects=False,
+                # Just before the whole request times out, so that it is known not to have been sent.
+                timeout=aiohttp.ClientTimeout(connect=request.timeout and request.timeout * 0.95),
                 proxy=self._proxy(url) if self._proxies else None,
             )
         except _FAILURES as error:
@@ -104,11 +106,17 @@ def _failure(error: Exception) -> TaskError:
         reason = refused.verify_message if isinstance(refused, ssl.SSLCertVerificationError) else refused
         return TaskError(f"the server's certificate is not trusted ({reason}); a private authority goes in caCerts")
     if isinstance(error, aiohttp.ClientHttpProxyError):
-        return TaskError(f"the proxy answered {error.status}", transient=error.status >= 500)
+        refusal = HttpError(f"the proxy answered {error.status}", transient=error.status >= 500)
+        return refusal if 502 <= error.status <= 504 else TaskError(str(refusal), transient=refusal.transient)
     if isinstance(error, aiohttp.ClientResponseError):
         return TaskError(f"the answer is not valid HTTP ({' '.join(error.message.split())[:200]})", transient=True)
     if isinstance(error, aiohttp.ServerDisconnectedError):
-        return TaskError("the server closed the connection without an answer", transient=True)
+        return HttpError("the server closed the connection without an answer", transient=True)
+    if isinstance(error, aiohttp.ConnectionTimeoutError):
+        return HttpError("timed out while connecting", transient=True).because("connect")
     if isinstance(error, aiohttp.ClientConnectorError):
-        return TaskError(f"cannot connect to {error.host}:{error.port} ({error.os_error})", transient=True)
+        failure = HttpError(f"cannot connect to {error.host}:{error.port} ({error.os_error})", transient=True)
+        return failure.because("connect")
+    if isinstance(error, OSError):
+        return HttpError(str(error) or type(error).__name__, transient=True)
     return TaskError(str(error) or type(error).__name__, transient=not isinstance(error, aiohttp.InvalidURL))

@@ -2,10 +2,10 @@
 
 import re
 import sys
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Mapping, Sequence
 from contextlib import AsyncExitStack
 from functools import partial
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal, TypeVar
 
 from annotated_types import Ge, Le
 from msgspec.structs import replace
@@ -40,6 +40,7 @@ from foopipes.api import (
 from foopipes.connectors.http.bodies import BodyForm, encode_body
 from foopipes.connectors.http.paging import Pager, Paginate
 
+T = TypeVar("T")
 Status = Annotated[int, Ge(100), Le(599)]
 Rows = AsyncIterator[Item | Malformed]
 
@@ -52,7 +53,8 @@ class Http(ReadOptions, Task, names=("httpget", "http"), default="url"):
     """Sends a request and outputs the body of the response, or null if that is empty.
 
     It sets `metadata:response` to `{status, headers, url}`. A 304 outputs nothing. Other statuses from 300 up fail,
-    and of those 408, 429 and 5xx are retried. Redirects are followed, and another origin gets none of the
+    and of those 408, 429 and 5xx are retried. While the server is down, the request waits.
+    Redirects are followed, and another origin gets none of the
     credentials or headers.
 
     ```yaml
@@ -101,7 +103,8 @@ class Http(ReadOptions, Task, names=("httpget", "http"), default="url"):
         return not self.paginate and self.format not in (BOUND, *_STREAMED)
 
     def prepare(self, setup: Setup) -> None:
-        self._retry = setup.retrying
+        self._retry, self._handles_failure = setup.retrying, setup.handles_failure
+        self._written = setup.written_start("url") if self.url is BOUND else f"{self.url}/"
         address = str if self.service is BOUND else self.service.address
         for argument, check in ("url", address), ("headers", checked_headers):
             if (value := getattr(self, argument)) is not BOUND:
@@ -123,7 +126,9 @@ class Http(ReadOptions, Task, names=("httpget", "http"), default="url"):
 
     def run(self, item: Item, run: RunContext) -> Outputs:
         request = self._request(item, run)
-        return self._stream(item, run, request) if self.paginate or request.streamed else self._one(item, run, request)
+        if self.paginate or request.streamed:
+            return self._stream(item, run, request)
+        return self._patiently(run, request, partial(self._one, item, run, request))
 
     def _request(self, item: Item, run: RunContext) -> HttpRequest:
         method, url = self.method.upper(), self.service.address(self.url, self.query)
@@ -135,6 +140,15 @@ class Http(ReadOptions, Task, names=("httpget", "http"), default="url"):
         body, content_type = encode_body(item.data, self.body, method)
         headers, streamed = checked_headers(self.headers), self.format in _STREAMED
         return HttpRequest(method, url, headers, body, content_type, self.user, None, self.timeout, streamed)
+
+    def _patiently(
+        self, run: RunContext, request: HttpRequest, attempt: Callable[[], Awaitable[T]]
+    ) -> Coroutine[Any, Any, T]:
+        """With the step's retries and, where the config names the origin, waiting while that is down."""
+        handled = self._handles_failure or run.handles_failure
+        return self._retry(
+            run, self.service.through_outages(request, self._written, attempt, run, handles_failure=handled)
+        )
 
     async def _one(self, item: Item, run: RunContext, request: HttpRequest) -> Item | Rows | None:
         async with self.service.send(request) as response:
@@ -149,7 +163,9 @@ class Http(ReadOptions, Task, names=("httpget", "http"), default="url"):
         while url:
             page = replace(request, url=url, first_url=request.url)
             async with AsyncExitStack() as cleanup:
-                response, first, rest = await self._retry(run, partial(self._begin, item, run, page, cleanup))
+                response, first, rest = await self._patiently(
+                    run, request, partial(self._begin, item, run, page, cleanup)
+                )
                 data = first.data if isinstance(first, Item) else None
                 if pager and not pager.accepts(response, data):
                     return

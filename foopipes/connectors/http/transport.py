@@ -6,7 +6,9 @@ from collections.abc import AsyncIterator, Awaitable
 from contextlib import AsyncExitStack
 from typing import TypeVar
 
-from foopipes.api import HttpRequest, HttpResponse, LimitError, Secrets, TaskError, limits
+from msgspec.structs import replace
+
+from foopipes.api import HttpError, HttpRequest, HttpResponse, LimitError, Secrets, TaskError, limits
 from foopipes.connectors.http.decoding import decoded
 
 T = TypeVar("T")
@@ -37,7 +39,7 @@ class TimedExchanges:
         self._secrets = secrets
 
     async def exchange(self, request: HttpRequest, cleanup: AsyncExitStack) -> HttpResponse:
-        response = await self._timed(request, self._transport.exchange(request, cleanup))
+        response = await self._timed(request, self._transport.exchange(replace(request, timeout=self._left), cleanup))
         return HttpResponse(request, response.status, response.headers, self._body(request, response))
 
     async def _body(self, request: HttpRequest, response: HttpResponse) -> AsyncIterator[bytes]:
@@ -59,9 +61,13 @@ class TimedExchanges:
             async with asyncio.timeout_at(started + self._left):
                 return await step
         except TimeoutError:
-            cause, transient = f"timed out after {self._timeout:g} s", True
+            failure = HttpError(self._about(request, f"timed out after {self._timeout:g} s"), transient=True)
+            raise failure.because("timeout") from None
         except TaskError as error:
-            cause, transient = f"failed: {error}", error.transient
+            error.args = (self._about(request, f"failed: {error}"),)
+            raise
         finally:
             self._left -= loop.time() - started
-        raise TaskError(self._secrets.mask(f"{request.method} {request.url} {cause}"), transient=transient)
+
+    def _about(self, request: HttpRequest, what: str) -> str:
+        return self._secrets.mask(f"{request.method} {request.url} {what}")

@@ -1,6 +1,7 @@
 """The `scheduler` service."""
 
 from pathlib import Path
+from typing import Literal
 
 from foopipes.api import ArgumentError, Outlet, Period, Trigger
 from foopipes.connectors.scheduler.ticker import Ticker
@@ -11,7 +12,8 @@ class Scheduler(Trigger, names="scheduler"):
     """Runs pipelines at an interval or on a cron schedule. The data is `{time}`: when the tick was due, in UTC.
 
     The last tick is remembered across restarts. Ticks that were missed, while the daemon was down or behind a slow
-    run, become one. When `queue` is RabbitMQ, one replica ticks and another takes over from it.
+    run, become one. A failed tick is a dead letter; for an `interval` with no `catchUp`, only until the next tick.
+    When `queue` is RabbitMQ, one replica ticks and another takes over from it.
 
     ```yaml
     services:
@@ -46,6 +48,11 @@ class Scheduler(Trigger, names="scheduler"):
             raise ArgumentError("`timezone` goes with `cron`; an interval is the same in every zone", "timezone")
         else:
             self._timetable = Interval(self.interval)
+
+    @property
+    def failed_calls(self) -> Literal["kept", "newest"]:
+        """The next poll does all that a failed one would have."""
+        return "newest" if self.interval and not self.catch_up else "kept"
 
     async def serve(self, outlet: Outlet) -> None:
         await Ticker(self.name, self._timetable, outlet, catch_up=self.catch_up).serve()

@@ -11,7 +11,7 @@ from foopipes.connectors.http.transport import Transport
 from foopipes.core.broker import Broker
 from foopipes.core.documents import Address
 from foopipes.core.errors import TaskError
-from foopipes.core.http import HttpRequest, HttpResponse
+from foopipes.core.http import HttpError, HttpRequest, HttpResponse
 from foopipes.core.service import Host, Service
 from foopipes.core.store import Store
 from foopipes.formats import CsvWriter
@@ -147,7 +147,7 @@ class _CannedNetwork(Transport):
             self._world.refuse("`given.http` has no answer for this request", call)
         answer = await self._world.answer([a for a in fitting if "?" in a.url] or fitting)
         if answer.error is not None:
-            raise TaskError(answer.error, transient=True)
+            raise HttpError(answer.error, transient=True).because("connect")
         return HttpResponse(
             request, answer.status, headers_for(answer.body, dict(answer.headers)), _chunks(answer.body)
         )

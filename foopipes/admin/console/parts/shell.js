@@ -61,7 +61,7 @@ function offline(daemon, error) {
   );
 }
 
-function troubles({ ready, problems, reloadProblems, brokenPipelines }) {
+function troubles({ ready, problems, outages, reloadProblems, brokenPipelines }) {
   const byName = (reasons) => Object.entries(reasons).map(([name, reason]) => `${name}: ${reason}`);
   const lines = (texts) => h("pre", texts.join("\n"));
   const [waiting, broken] = [byName(problems), byName(brokenPipelines)];
@@ -74,6 +74,7 @@ function troubles({ ready, problems, reloadProblems, brokenPipelines }) {
       ),
     !ready &&
       notice("warn", "The daemon is not ready", waiting.length ? lines(waiting) : "It is starting or stopping."),
+    ...outages.map(({ origin, reason }) => notice("warn", `${origin} is down, and its work waits`, lines([reason]))),
     broken.length > 0 && notice("warn", "Pipelines that were made through the API do not load", lines(broken)),
   ];
 }
