@@ -41,7 +41,7 @@ async def retrying(
             if (delay := retry_delay(error, failures, retries, interval)) is None:
                 error.final = True
                 raise
-            log.warning("it is tried again in %.1f s: %s", delay, error)
+            log.warning("it is tried again in %.1f s: %s", delay, str(error))
         failures += 1
         run.record.retries += 1
         await run.rest(asyncio.sleep(delay))

@@ -66,40 +66,35 @@ class Replies:
 
     def limit(self, message: Message, more_seconds: float) -> None:
         """Fails the wait after ten minutes. They stand still during an outage, here or where the message runs."""
-        expected = self._expected[message.envelope.ticket or ""]
+        self._look_after(AWAIT_SECONDS + more_seconds, self._expected[message.envelope.ticket or ""], message.topic)
 
-        def wait(seconds: float) -> None:
-            expected.timer = asyncio.get_running_loop().call_later(seconds, look, self._outages.seconds)
+    def _look_after(self, seconds: float, expected: _Expected, topic: str) -> None:
+        loop = asyncio.get_running_loop()
+        expected.timer = loop.call_later(seconds, self._look, expected, topic, self._outages.seconds)
 
-        def look(down_before: float) -> None:
-            heard, expected.heard_waiting = expected.heard_waiting, False
-            if stood_still := AWAIT_SECONDS if heard else round(self._outages.seconds - down_before):
-                wait(stood_still)
-            else:
-                late = f"the subscribers of {message.topic!r} did not finish within {AWAIT_SECONDS // 60} minutes"
-                _fail(expected.outcome, AwaitError(late))
-
-        wait(AWAIT_SECONDS + more_seconds)
+    def _look(self, expected: _Expected, topic: str, down_before: float) -> None:
+        heard, expected.heard_waiting = expected.heard_waiting, False
+        if stood_still := AWAIT_SECONDS if heard else round(self._outages.seconds - down_before):
+            self._look_after(stood_still, expected, topic)
+        else:
+            late = f"the subscribers of {topic!r} did not finish within {AWAIT_SECONDS // 60} minutes"
+            _fail(expected.outcome, AwaitError(late))
 
     @contextmanager
     def still_waiting(self, run: Run) -> Iterator[None]:
         """Tells a replica that awaits the run's message, now and then, that it is held up by an outage."""
-
-        loop, timer = asyncio.get_running_loop(), None
-
-        def tell() -> None:
-            nonlocal timer
-            timer = loop.call_later(AWAIT_SECONDS / 4, tell)
-            if any(self._outages):
-                self._tell_waiting(run)
-
-        if run.message.envelope.ticket:
-            timer = loop.call_later(AWAIT_SECONDS / 4, tell)
+        telling = self._spawn(self._keep_telling(run)) if run.message.envelope.ticket else None
         try:
             yield
         finally:
-            if timer:
-                timer.cancel()
+            if telling:
+                telling.cancel()
+
+    async def _keep_telling(self, run: Run) -> None:
+        while True:
+            await asyncio.sleep(AWAIT_SECONDS / 4)
+            if any(self._outages):
+                self._tell_waiting(run)
 
     def _tell_waiting(self, run: Run) -> None:
         envelope, backend = run.message.envelope, run.shared.job.backend

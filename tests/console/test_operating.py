@@ -4,6 +4,7 @@ import pytest
 from playwright.async_api import expect
 
 from tests.support.waiting import eventually
+from tests.support.web import Reply, web  # noqa: F401
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
 
@@ -166,3 +167,13 @@ async def test_a_hidden_tab_asks_for_nothing(console, page):
     await page.evaluate(SET_HIDDEN, False)
     await expect(console.rows).to_have_count(1)
     assert await page.evaluate("asked") > 0
+
+
+async def test_an_outage_is_shown_for_as_long_as_it_lasts(console, page, web):  # noqa: F811
+    web.on("*", Reply(status=503))
+    await console.open("flow", f"pipelines: [{{ when: [{{ queue: orders }}], to: [{{ httpget: '{web.url}/a' }}] }}]")
+    console.publish({})
+    banner = page.get_by_text(f"{web.url} is down, and its work waits")
+    await expect(banner).to_be_visible(timeout=30_000)
+    web.on("*", Reply())
+    await expect(banner).to_be_hidden(timeout=30_000)

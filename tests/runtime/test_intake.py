@@ -79,3 +79,10 @@ pipelines:
         asyncio.get_running_loop().call_soon(held.release, 1, 2)
         inside.engine.request_exit(0)
     assert (project.lines("out.jsonl"), [record.status for record in inside.records]) == ([1], ["completed"] * 2)
+
+
+async def test_the_first_unrouted_message_of_each_topic_is_logged(project, caplog):
+    steps = "[{ select: 'rows[*]', publish: astray }, { log: a, publish: adrift }]"
+    flow = await project.settle(f"pipelines: [{{ when: [{{ queue: in }}], do: {steps} }}]", {"rows": [1, 2]})
+    logged = [record.args for record in caplog.records if "no pipeline subscribes" in record.msg]
+    assert (logged, [letter.reason for letter in flow.dead]) == ([("astray",), ("adrift",)], ["unrouted"] * 4)

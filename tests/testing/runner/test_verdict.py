@@ -60,9 +60,9 @@ def test_a_failure_that_is_stated_passes(suite, stated):
     assert not suite.failure(f"{IN}, expect: {{ {stated} }}")
 
 
-def test_a_failed_tick_leaves_no_dead_letter_and_still_fails_the_case(suite):
+def test_a_failed_tick_is_a_dead_letter(suite):
     suite.config("{ log: '#{absent}' }", "services: { poll: { type: scheduler, interval: 1m } }", "poll")
-    assert "a run failed" in suite.failure("when: [{ tick: poll }], expect: { deadLetters: [] }")
+    assert "topic: poll" in suite.failure("when: [{ tick: poll }], expect: { deadLetters: [] }")
 
 
 def test_an_item_that_was_set_aside_must_be_stated(suite):
