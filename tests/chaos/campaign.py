@@ -114,7 +114,8 @@ def _drain(rig):
     fewest, deadline = math.inf, math.inf
     while True:
         dead = rig.dead_letters()
-        missing = len(Verdict(rig.evidence(dead)).lost)
+        verdict = Verdict(rig.evidence(dead))
+        missing = len(verdict.lost) + sum(abs(off) for _, off in verdict.miscounted)
         if missing < fewest:
             fewest, deadline = missing, time.monotonic() + _STANDSTILL_SECONDS
         if not missing or time.monotonic() > deadline:

@@ -6,9 +6,9 @@ from collections import Counter
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from tests.chaos.topology import REFUSAL
+from tests.chaos.topology import COUNTED_LANES, REFUSAL
 
-FILES = ("ledger", "later", "pairs")
+FILES = ("ledger", "later", "pairs", "counts")
 INDICES = ("orders", "parts", "rows")
 
 _TRUE_REASONS = {"fail": ("failed", REFUSAL), "crash": ("crashes", "crashed")}
@@ -23,9 +23,12 @@ class Evidence:
     """The keys in each index."""
     files: dict
     """The bytes of each appended file."""
+    posted: set
     dead: list
     cursor: int
     passed_over: list
+    one_database: bool
+    """Whether queue and state commit together. If not, a redelivery counts again."""
     mishaps: list = field(default_factory=list)
     """Exits that no fault accounts for, tracebacks, recoveries that did not come, and faults that had no effect."""
     leftovers: list = field(default_factory=list)
@@ -52,6 +55,7 @@ class Verdict:
             **{f"lost from {place}": sorted(numbers) for place, numbers in self._missing.items()},
             "dead without a true reason": [letter for letter in evidence.dead if not self._is_true(letter)],
             "the cursor was ahead of rows": evidence.passed_over + unstored,
+            "miscounted": self.miscounted,
             "out of order": list(self._overtaken()),
             "half a record": list(self._torn()),
             "did not recover cleanly": evidence.mishaps,
@@ -70,7 +74,18 @@ class Verdict:
             "later": alive - {record["n"] for record in records["later"]},
             "ledger": self.accepted - {record["n"] for record in records["ledger"]},
             "pairs": {n for n in self.accepted if n // 2 not in pairs},
+            "the API": self.accepted - self._evidence.posted,
         }
+
+    @cached_property
+    def miscounted(self):
+        """The lanes whose counter is off, and by how much. The ledger also has those that came without an answer."""
+        exact = self._evidence.one_database
+        lanes = {r["n"]: r["lane"] for r in self._records["ledger"] if exact or r["n"] in self.accepted}
+        due, counted = Counter(lane for lane in lanes.values() if lane < COUNTED_LANES), Counter()
+        for record in self._records["counts"]:
+            counted[record["lane"]] = max(record["count"], counted[record["lane"]])
+        return [(lane, off) for lane in due | counted if (off := counted[lane] - due[lane]) < 0 or (off and exact)]
 
     def _is_true(self, letter):
         trick = self._evidence.tricks.get(letter["data"].get("n"))

@@ -1,6 +1,8 @@
 """The faults. Each returns once it is over, and raises AssertionError unless it was seen to take effect."""
 
 import contextlib
+import json
+import re
 import signal
 import time
 
@@ -17,13 +19,41 @@ def sigterm(rig):
 
 
 def reload(rig):
-    before = [replica.logged("reloaded:") for replica in rig.replicas]
-    revision = rig.random.randrange(10**9)
-    topology.revise(rig.project, revision)
-    if rig.random.random() < 0.5:
-        rig.any_replica().process.send_signal(signal.SIGHUP)
-    wait_until(lambda: all(r.logged("reloaded:") > count for r, count in zip(rig.replicas, before, strict=True)))
-    wait_until(lambda: b'"revision":%d' % revision in rig.file("ledger"))
+    _revise(rig, rig.config.read_text())
+
+
+def half_saved_edit(rig):
+    """An editor stops before a `to`, which leaves valid YAML."""
+    whole = rig.config.read_text()
+    noticed = _watch_logs(rig, "the edit takes away")
+    rig.config.write_text(whole[: rig.random.choice([found.start() for found in re.finditer("    to:", whole)])])
+    wait_until(noticed)
+    _hold(rig)
+    _revise(rig, whole)
+
+
+def replay_after_an_edit(rig):
+    """An item is set aside. The edit that mends its step also moves it."""
+    n = rig.load.single(rig.any_replica(), "mend")
+    wait_until(lambda: any(letter["pipeline"] == "mended" for letter in rig.dead_letters()))
+    _revise(rig, topology.mended(rig.config.read_text(), n))
+    rig.cli(rig.any_replica(), "dead", "replay", "--pipeline", "mended")
+
+    def replayed():
+        records = map(json.loads, rig.file("mended").split(b"\n")[:-1])
+        return {(r["before"], r["after"]) for r in records if (r["n"], r["part"]) == (n, 1)}
+
+    assert wait_until(replayed) == {(1, 1)}, "a step was repeated or skipped"
+
+
+def api_outage(rig):
+    with _api_down(rig):
+        _hold(rig)
+
+
+def kill_9_in_an_api_outage(rig):
+    with _api_down(rig):
+        kill_9(rig)
 
 
 def index_outage(rig):
@@ -120,6 +150,7 @@ def acknowledgement_timeout(rig):
 
 _ANYWHERE = [kill_9, sigterm, reload, index_outage, index_429s, kill_9_in_an_outage, sigterm_in_an_outage]
 _ANYWHERE += [index_link_cut, index_link_stalled, full_disk, dying_worker, crashing_message]
+_ANYWHERE += [api_outage, kill_9_in_an_api_outage, half_saved_edit, replay_after_an_edit]
 ON_A_BROKER = [broker_restart, broker_link_cut, broker_link_stalled, memory_alarm, acknowledgement_timeout]
 BY_QUEUE = {"embedded": _ANYWHERE, "rabbitmq": _ANYWHERE + ON_A_BROKER}
 
@@ -132,6 +163,25 @@ def schedule(kinds, count, random):
     chosen = once + random.choices([kind for kind in kinds if kind not in _LENGTHY] or kinds, k=count - len(once))
     random.shuffle(chosen)
     return chosen
+
+
+def _revise(rig, config):
+    before = [replica.logged("reloaded:") for replica in rig.replicas]
+    revision = rig.random.randrange(10**9)
+    rig.config.write_text(topology.revised(config, revision))
+    if rig.random.random() < 0.5:
+        rig.any_replica().process.send_signal(signal.SIGHUP)
+    wait_until(lambda: all(r.logged("reloaded:") > count for r, count in zip(rig.replicas, before, strict=True)))
+    wait_until(lambda: b'"revision":%d' % revision in rig.file("ledger"))
+
+
+@contextlib.contextmanager
+def _api_down(rig):
+    noticed = _watch_logs(rig, f"{rig.api.url} is down")
+    rig.api.status = rig.random.choice([500, 502, 503, 504])
+    wait_until(noticed)
+    yield
+    rig.api.status = 200
 
 
 @contextlib.contextmanager

@@ -1,8 +1,9 @@
-"""What goes in: numbered messages, and a feed that is read with a cursor.
+"""The daemons' surroundings: numbered messages, a feed that is read with a cursor, and an API that is posted to.
 
 A message that got no 202 is never sent again. It may arrive or not, and every duplicate is the daemon's own.
 """
 
+import collections
 import itertools
 import threading
 
@@ -93,3 +94,17 @@ class Feed(Web):
         self.cursor = max(self.cursor, since)
         last = since + _ROWS_A_PAGE
         return Reply({"rows": [{"row": row} for row in range(since + 1, last + 1)], "next": last})
+
+
+class Api(Web):
+    def __init__(self):
+        super().__init__()
+        self.requests = collections.deque(maxlen=1)
+        self.status = 200
+        self.posted = set()
+        self.on("/orders", self._take)
+
+    def _take(self, request):
+        if (status := self.status) == 200:
+            self.posted.add(request.json["n"])
+        return Reply(status=status)

@@ -9,7 +9,7 @@ from tests.chaos import topology
 from tests.chaos.checker import FILES, INDICES, Evidence
 from tests.chaos.disk import small_disk
 from tests.chaos.index import Index
-from tests.chaos.load import Feed, Load
+from tests.chaos.load import Api, Feed, Load
 from tests.chaos.replica import Replica
 from tests.support import opensearch, rabbitmq
 from tests.support.link import Link
@@ -22,7 +22,8 @@ class Rig:
         self.random = random.Random(plan.seed)
         self.project = Project(folder)
         self.disk = folder / "disk"
-        replicated = plan.queue == "rabbitmq"
+        self.config = folder / "foopipes.yml"
+        self.replicated = replicated = plan.queue == "rabbitmq"
         topology.write(self.project, replicated=replicated, plugins=plan.plugins)
         stack.enter_context(small_disk(self.disk, 2**28 + 2048 * plan.messages))
         server = opensearch.shared_server()
@@ -30,7 +31,8 @@ class Rig:
         self.index = stack.enter_context(Index(server))
         self.index_link = stack.enter_context(Link(self.index.url))
         self.feed = stack.enter_context(Feed(self.index))
-        variables = {"INDEX_URL": self.index_link.url, "FEED_URL": self.feed.url}
+        self.api = stack.enter_context(Api())
+        variables = {"INDEX_URL": self.index_link.url, "FEED_URL": self.feed.url, "API_URL": self.api.url}
         self.replicas, self.broker_links = [], []
         if replicated:
             self.broker = rabbitmq.new_server()
@@ -60,12 +62,15 @@ class Rig:
                     found.append(f"{process.name} {(process / 'comm').read_text().strip()}")
         return found
 
+    def cli(self, replica, *arguments):
+        self.project.env = replica.env
+        return self.project.cli(*arguments, "--data-dir", replica.data_dir).stdout
+
     def dead_letters(self):
         """Asks the running daemons, each of which may also keep some in its data folder."""
         letters = {}
         for replica in self.replicas:
-            self.project.env = replica.env
-            listed = self.project.cli("dead", "list", "--json", "--data-dir", replica.data_dir).stdout
+            listed = self.cli(replica, "dead", "list", "--json")
             letters |= {letter["id"]: letter for letter in json.loads(listed)}
         return list(letters.values())
 
@@ -73,4 +78,6 @@ class Rig:
         load, cursor = self.load, self.feed.cursor
         stored = {name: self.index.keys(name) for name in INDICES}
         files = {name: self.file(name) for name in FILES}
-        return Evidence(load.accepted, load.in_order, load.tricks, stored, files, dead, cursor, self.feed.passed_over)
+        sent = (load.accepted, load.in_order, load.tricks)
+        kept = (stored, files, set(self.api.posted), dead)
+        return Evidence(*sent, *kept, cursor, self.feed.passed_over, one_database=not self.replicated)

@@ -25,7 +25,12 @@ worker.run_and_settle = acknowledge_and_run
 # To keep the run short, the replicas get only the faults in which a broker plays a part.
 KINDS = {
     "embedded": faults.BY_QUEUE["embedded"],
-    "rabbitmq": [*faults.ON_A_BROKER, faults.kill_9_in_an_outage, faults.sigterm_in_an_outage],
+    "rabbitmq": [
+        *faults.ON_A_BROKER,
+        faults.kill_9_in_an_outage,
+        faults.sigterm_in_an_outage,
+        faults.replay_after_an_edit,
+    ],
 }
 
 

@@ -11,6 +11,11 @@ def lines(*numbers):
     return b"".join(json.dumps(record).encode() + b"\n" for record in records)
 
 
+def counts(*highest):
+    record = {"n": 0, "pair": 0, "trick": None, "revision": 0}
+    return b"".join(json.dumps({**record, "lane": lane, "count": n}).encode() + b"\n" for lane, n in enumerate(highest))
+
+
 def letter(n, reason, error, pipeline="orders"):
     return {"data": {"n": n}, "pipeline": pipeline, "reason": reason, "error": {"message": error}}
 
@@ -27,10 +32,17 @@ def evidence():
             "parts": {f"{n}-{p}" for n in (1, 2, 3) for p in (0, 1)},
             "rows": {"1", "2"},
         },
-        files={"ledger": lines(7, 2, 1, 3, 1, 3, 4, 5), "later": lines(3, 2, 1), "pairs": lines(1, 2, 4)},
+        files={
+            "ledger": lines(7, 2, 1, 3, 1, 3, 4, 5),
+            "later": lines(3, 2, 1),
+            "pairs": lines(1, 2, 4),
+            "counts": counts(2, 4),
+        },
+        posted={1, 2, 3, 4, 5},
         dead=[letter(4, "failed", REFUSAL), letter(5, "crashes", "the process crashed 10 times")],
         cursor=2,
         passed_over=[],
+        one_database=True,
     )
 
 
@@ -44,7 +56,7 @@ DOCTORED = [
     ("lost from orders", lambda e: e.stored["orders"].remove("2")),
     ("lost from parts", lambda e: e.stored["parts"].remove("2-1")),
     ("lost from later", lambda e: e.files.update(later=lines(1, 3))),
-    ("lost from ledger", lambda e: e.files.update(ledger=lines(1, 2, 3, 5))),
+    ("lost from ledger", lambda e: e.files.update(ledger=lines(1, 2, 3, 5), counts=counts(1, 3))),
     ("lost from pairs", lambda e: e.files.update(pairs=lines(1, 4))),
     ("dead without a true reason", lambda e: e.dead.append(letter(1, "crashes", "the process crashed 10 times"))),
     ("dead without a true reason", lambda e: e.dead.append(letter(4, "failed", "the disk is full"))),
@@ -52,7 +64,10 @@ DOCTORED = [
     ("dead without a true reason", lambda e: e.dead.append(letter(5, "crashes", "crashed", pipeline="ledger"))),
     ("the cursor was ahead of rows", lambda e: setattr(e, "cursor", 3)),
     ("the cursor was ahead of rows", lambda e: e.passed_over.append(2)),
-    ("out of order", lambda e: e.files.update(ledger=lines(3, 1, 3, 2, 4, 5))),
+    ("lost from the API", lambda e: e.posted.remove(4)),
+    ("miscounted", lambda e: e.files.update(counts=counts(1, 4))),
+    ("miscounted", lambda e: e.files.update(counts=counts(2, 5))),
+    ("out of order", lambda e: e.files.update(ledger=lines(3, 1, 3, 2, 4, 5, 7))),
     ("half a record", lambda e: e.files.update(later=lines(1, 2, 3) + lines(1)[:-1])),
     ("half a record", lambda e: e.files.update(later=lines(1)[:20] + lines(1, 1, 2, 3))),
     ("half a record", lambda e: e.files.update(later=lines(1)[:20] + b"\n" + lines(1, 2, 3))),
@@ -70,3 +85,9 @@ def test_doctored_evidence_is_caught_for_what_it_is(evidence, violation, doctor)
 def test_a_message_whose_dead_letter_is_gone_is_lost(evidence):
     evidence.dead.pop()
     assert Verdict(evidence).lost == {5}
+
+
+@pytest.mark.parametrize(("highest", "miscounted"), [((3, 3), []), ((2, 2), [(1, -1)])])
+def test_with_state_in_another_database_a_counter_may_only_be_too_high(evidence, highest, miscounted):
+    evidence.one_database, evidence.files["counts"] = False, counts(*highest)
+    assert Verdict(evidence).miscounted == miscounted

@@ -4,6 +4,7 @@ import re
 
 CRASH_CODE = 86
 SLOW_SECONDS = 4
+COUNTED_LANES = 4
 REFUSAL = "this order is meant to fail"
 
 # Every pipeline names the revision, so that a reload replaces them all.
@@ -49,6 +50,30 @@ pipelines:
     when: [{ queue: order }]
     do: [*revision, { dedupe: "#{pair}" }]
     to: [{ file: pairs.jsonl, append: true }]
+  - id: posts
+    when: [{ queue: order }]
+    do: [*revision]
+    to: [{ http: "${API_URL}/orders", method: post }]
+  - id: counts
+    when: [{ queue: order }]
+    do:
+      - { where: lane, lt: COUNTED_LANES }
+      - *revision
+      - { set: count, value: "#{state:count.#{lane}|int:-0}" }
+      - { script: "obj.count += 1; return obj" }
+      - { set: "state:count.#{lane}", value: "#{count}" }
+    to: [{ file: counts.jsonl, append: true }]
+  - id: mended
+    when: [{ queue: order }]
+    continueOnError: true
+    do:
+      - { where: trick, equal: mend }
+      - { module: worker, function: split }
+      - *revision
+      - { script: "obj.before = obj.get('before', 0) + 1; return obj" }
+      - { assert: "obj.part == 0 or obj.n <= 0" }
+      - { script: "obj.after = obj.get('after', 0) + 1; return obj" }
+    to: [{ file: mended.jsonl, append: true }]
   - id: feed
     when: [poll]
     from: [{ httpget: "${FEED_URL}/rows?since=#{state:cursor:-0}" }]
@@ -98,9 +123,15 @@ def write(project, *, replicated, plugins):
     for name, source in plugins.items():
         project.write(f"plugins/{name}.py", source)
     config = _CONFIG.replace("PLUGINS", ", ".join(plugins)).replace("SHARED", _SHARED if replicated else "")
-    project.config(config.replace("REVISION", "0"))
+    project.config(config.replace("REVISION", "0").replace("COUNTED_LANES", str(COUNTED_LANES)))
 
 
-def revise(project, revision):
-    config = project.path / "foopipes.yml"
-    config.write_text(re.sub(r"(?<=set: revision, value: )\d+", str(revision), config.read_text()))
+def revised(config, revision):
+    return re.sub(r"(?<=set: revision, value: )\d+", str(revision), config)
+
+
+def mended(config, n):
+    """Lets the message through the `assert`, which it also moves, by adding or removing a step ahead of it."""
+    anchor, extra = "      - { where: trick, equal: mend }\n", "      - { set: moved, value: true }\n"
+    moved = config.replace(extra, "") if extra in config else config.replace(anchor, anchor + extra)
+    return re.sub(r"(?<=obj.n <= )\d+", str(n), moved)
