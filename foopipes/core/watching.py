@@ -4,6 +4,7 @@ import asyncio
 import logging
 import os
 import threading
+import time
 from collections.abc import Callable, Iterable
 from contextlib import closing, suppress
 from functools import partial
@@ -14,6 +15,8 @@ logger = logging.getLogger(__name__)
 
 _STEP_MILLISECONDS = 100
 _POLL_SECONDS = 1.0
+# Network shares and some container mounts send no notices.
+_LONGEST_SILENCE_SECONDS = 15.0
 
 
 class Watch:
@@ -92,9 +95,11 @@ class Watch:
             ignore_permission_denied=recursive,
         )
         with closing(batches):
-            for number, changes in enumerate(batches):
-                # The first batch shows that watching has begun, and stands for whatever changed before that.
-                if changes or not number:
+            # The first batch shows that watching has begun, and stands for whatever changed before that.
+            due = 0.0
+            for changes in batches:
+                if changes or time.monotonic() >= due:
+                    due = time.monotonic() + _LONGEST_SILENCE_SECONDS
                     notify()
                     # A folder that was removed or renamed takes its watch along.
                     if self._folders() != folders or any(path in folders for _, path in changes):

@@ -62,6 +62,13 @@ async def test_polling_wakes_without_any_event(tmp_path, monkeypatch):
             await changed(watch)
 
 
+async def test_a_mount_that_sends_no_notices_is_looked_at_all_the_same(tmp_path, monkeypatch):
+    monkeypatch.setattr("foopipes.core.watching._LONGEST_SILENCE_SECONDS", 0.01)
+    async with Watch([tmp_path]) as watch:
+        for _ in range(3):
+            await changed(watch)
+
+
 async def test_a_log_in_the_watched_folder_does_not_feed_itself(tmp_path, caplog):
     caplog.set_level(logging.DEBUG)
     handler = logging.FileHandler(tmp_path / "log")
