@@ -1,6 +1,6 @@
 """How a task or service declares what it takes. The config layer reads these annotations."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from enum import Enum
 from typing import Any, Final, dataclass_transform
@@ -71,6 +71,12 @@ class Namespaces:
     secrets: Secrets
     used: set[str] = field(default_factory=set)
     """The namespaces that bindings have named since this was last cleared."""
+    constants_read: set[str] = field(default_factory=set)
+    """Likewise, the constants that bindings and code can read."""
+
+    def reads_constants(self, names: Iterable[str] | None) -> None:
+        """None stands for all of them."""
+        self.constants_read.update(self.config if names is None else self.config.keys() & names)
 
 
 @dataclass(frozen=True)

@@ -24,7 +24,8 @@ Outputs: TypeAlias = Ready | Coroutine[Any, Any, Ready]
 T = TypeVar("T")
 Keep = Literal["max", "min"]
 
-_RUN_METADATA = ("topic", "messageId", "itemId", "runId", "pipelineId", "now")
+RUN_METADATA = ("topic", "messageId", "itemId", "runId", "pipelineId", "now")
+"""The names that every item's metadata has."""
 
 
 class WriteTarget(NamedTuple):
@@ -84,7 +85,7 @@ class RunContext(ABC):
     def metadata(self, item: Item) -> dict[str, Any]:
         """The whole `metadata` namespace."""
         return {
-            name: self.metadata_value(item, name) for name in (*_RUN_METADATA, *item.system_metadata, *item.metadata)
+            name: self.metadata_value(item, name) for name in (*RUN_METADATA, *item.system_metadata, *item.metadata)
         }
 
     def position(self, step_position: str, item: Item) -> str:
@@ -169,7 +170,6 @@ class Setup(ABC):
 
     folder: Path
     """The main config file's folder."""
-    config: Mapping[str, Any]
     pipeline: str
     address: str
     """Names the step within its pipeline, such as `do.2`."""
@@ -185,6 +185,15 @@ class Setup(ABC):
     @abstractmethod
     def written_start(self, argument: str) -> str:
         """The text of the argument before its first binding."""
+
+    @property
+    @abstractmethod
+    def config(self) -> Mapping[str, Any]:
+        """The constants. The pipeline reloads when any of them changes, unless `reads_constants` names fewer."""
+
+    @abstractmethod
+    def reads_constants(self, names: Iterable[str] | None) -> None:
+        """Reloads the pipeline when one of these changes. None stands for all of them."""
 
     @abstractmethod
     def given(self, argument: str) -> bool:

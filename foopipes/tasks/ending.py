@@ -41,7 +41,7 @@ class Assert(Task, names="assert", default="condition"):
 
     def prepare(self, setup: Setup) -> None:
         try:
-            self._holds = compile_condition(self.condition, setup.config)
+            self._holds = compile_condition(self.condition, setup.config, setup.reads_constants)
         except ArgumentError as error:
             raise ArgumentError(str(error), "condition") from None
 
