@@ -21,12 +21,14 @@ _ROOT = re.compile(r"\$(?=$|[.\[\s])")
 class Path:
     """`keys` is its leading run of names and indexes, which for a `singular` path is all of it."""
 
-    def __init__(self, segments: list[Key | Expand]) -> None:
+    def __init__(self, segments: list[Key | Expand], *, may_read_root: bool) -> None:
         count = next((n for n, segment in enumerate(segments) if not isinstance(segment, Key)), len(segments))
         self.keys = tuple(segment for segment in segments[:count] if isinstance(segment, Key))
         self.singular = count == len(segments)
         self.start = _getter(self.keys)
         """The value that `keys` lead to, or `MISSING`."""
+        self.may_read_root = may_read_root
+        """Whether a filter may look, with `$`, outside what `keys` lead to."""
         self._rest = segments[count:]
 
     def find(self, root: Any) -> Iterable[Any]:
@@ -138,4 +140,4 @@ def parse_path(written: str) -> Path:
                 raise ArgumentError(f"it has more than {MAX_DEPTH} levels")
     except ArgumentError as error:
         raise ArgumentError(f"bad path {written[:200]!r}: {error}") from None
-    return Path(segments)
+    return Path(segments, may_read_root="$" in text)

@@ -168,7 +168,10 @@ def compile_selector(written: Written, namespaces: Namespaces) -> Selector | Bou
 
         return _made_per_item(whole_path, make, template)
     render, sample = _path_text(template)
-    parse_path(sample)
+    path = parse_path(sample)
+    if namespace == "config":
+        is_named = path.keys and not path.may_read_root and "0" not in str(path.keys[0].name)  # "0" is a binding
+        namespaces.reads_constants([str(path.keys[0].name)] if is_named else None)
     return _made_per_item(render, make, template)
 
 

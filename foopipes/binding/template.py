@@ -15,13 +15,14 @@ from foopipes.core.errors import ArgumentError, BindingError
 from foopipes.core.item import MISSING, Item
 from foopipes.core.keys import KeyTemplate
 from foopipes.core.suggest import did_you_mean
-from foopipes.core.task import RunContext
+from foopipes.core.task import RUN_METADATA, RunContext
 
 NAMESPACES = ("data", "metadata", "event", "run", "config", "env")
 
 Reader = Callable[[Item, RunContext], Any]
 
 _PREFIX = re.compile(r"\s*(\w[\w-]*):")
+_BARE_NAME = re.compile(r"""\$?(?:\.?(\w+)|\[['"](\w+)['"]\])""")
 
 
 @dataclass(frozen=True)
@@ -66,6 +67,7 @@ def namespace_root(namespace: str | None, path: Path, namespaces: Namespaces) ->
         case "run":
             return _run_root
         case "config":
+            namespaces.reads_constants([str(path.keys[0].name)] if path.keys and not path.may_read_root else None)
             constants = namespaces.config if path.keys else dict(namespaces.config)  # or one could contain itself
             return lambda _item, _run: constants
         case "env":
@@ -257,6 +259,21 @@ def compile_value(written: Written, namespaces: Namespaces) -> str | Bound[Any]:
 def reads_only_constants(written: Written) -> bool:
     """Whether every binding in it has the same value for every item."""
     return all(_is_constant(part) for part in scan(written) if isinstance(part, Expression))
+
+
+def check_defaults(written: Written) -> None:
+    """Refuses a default or `?` that a missing field would never reach, since the metadata answers first."""
+    for expression in scan(written):
+        if isinstance(expression, Expression):
+            match = _BARE_NAME.fullmatch(expression.source.text)
+            if match and (name := match[1] or match[2]) in RUN_METADATA and (expression.optional or expression.default):
+                field = expression.text.replace(expression.source.text, f"data:{name}", 1)
+                raise ArgumentError(
+                    f"where the data has no {name!r}, {expression.text} gives the metadata's, which is always there; "
+                    f"write {field} for the field, or #{{metadata:{name}}}"
+                )
+            for inner in filter(None, (expression.source, expression.default)):
+                check_defaults(inner)
 
 
 def _is_constant(expression: Expression) -> bool:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Generic, TypeVar, Union, cast
 
 from foopipes.binding.filename import NAME_FORMS
-from foopipes.binding.template import compile_value, reads_only_constants
+from foopipes.binding.template import check_defaults, compile_value, reads_only_constants
 from foopipes.config.convert import ServiceLookup, converter, takes_text
 from foopipes.config.environment import Environment
 from foopipes.config.mistakes import BACKSLASH, ESCAPED, MENDED
@@ -223,6 +223,7 @@ class Reader:
         if is_null(node):
             return convert(None)
         written = self.environment.substitute(node.raw)
+        check_defaults(written)
         if form := shape.note(Form):
             if form.compile in NAME_FORMS and ESCAPED.search(node.raw):
                 raise ArgumentError(BACKSLASH)

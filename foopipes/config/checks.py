@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import chain, combinations
 
+from foopipes.config.circles import unconditional_publications
 from foopipes.config.definitions import PipelineDefinition, Publication, ServiceDefinition, matching
 from foopipes.config.nodes import Position, Problems
 from foopipes.core.errors import TaskError
@@ -13,6 +14,8 @@ from foopipes.core.topics import OWN_TOPICS, check_topic, topic_matches
 
 _Index = dict[str, list[PipelineDefinition]]
 
+_END_A_CIRCLE = "add an `if`, `where` or `dedupe`"
+
 
 def check_project(
     pipelines: Sequence[PipelineDefinition], services: Mapping[str, ServiceDefinition], problems: Problems
@@ -21,7 +24,11 @@ def check_project(
     by_name = _index(pipelines, lambda pipeline: (pipeline.id, pipeline.name))
     by_topic = _index(enabled, lambda p: ("#" if {"*", "#"} & set(w.topic) else w.topic for w in p.triggers if w.topic))
     waits = {p.id: [*_calls(p, by_name, problems), *_awaits(p, by_topic, problems)] for p in enabled}
-    _check_cycles(waits, problems)
+    for position, cycle in _cycles(waits):
+        problems.error(position, f"this makes a cycle of awaits or pipeline calls: {cycle}")
+    if not problems.any_error:  # a step that was left out as wrong may be the one that ends it
+        for position, cycle in _cycles({p.id: list(_always_triggered(p, by_topic)) for p in enabled}):
+            problems.warn(position, f"this makes a circle of publishes that nothing can end: {cycle}; {_END_A_CIRCLE}")
     _check_clashes({name for pipeline in enabled for name in pipeline.uses.services}, services, problems)
     _check_replicated_state(services, problems)
 
@@ -54,14 +61,13 @@ def _calls(caller: PipelineDefinition, by_name: _Index, problems: Problems) -> I
 
 
 def _awaits(publisher: PipelineDefinition, by_topic: _Index, problems: Problems) -> Iterator[tuple[str, Position]]:
-    """`by_topic` has every wildcard under `#`."""
     for publication in publisher.uses.publications:
         try:
             check_topic(publication.topic)
         except TaskError as error:
             problems.error(publication.position, str(error))
             continue
-        found = subscribers(publication, [*by_topic.get(publication.topic, ()), *by_topic.get("#", ())])
+        found = _indexed_subscribers(publication, by_topic)
         if not found and publication.topic not in OWN_TOPICS:
             enabled = chain.from_iterable(by_topic.values())
             hint = did_you_mean(publication.topic, (t for p in enabled for t in p.topics(publication.service)))
@@ -70,20 +76,30 @@ def _awaits(publisher: PipelineDefinition, by_topic: _Index, problems: Problems)
             yield from ((subscriber.id, publication.position) for subscriber in found)
 
 
-def _check_cycles(waits: Mapping[str, list[tuple[str, Position]]], problems: Problems) -> None:
+def _always_triggered(publisher: PipelineDefinition, by_topic: _Index) -> Iterator[tuple[str, Position]]:
+    for publication in unconditional_publications(publisher):
+        yield from ((subscriber.id, publication.position) for subscriber in _indexed_subscribers(publication, by_topic))
+
+
+def _indexed_subscribers(publication: Publication, by_topic: _Index) -> list[PipelineDefinition]:
+    """`by_topic` has every wildcard under `#`."""
+    return subscribers(publication, [*by_topic.get(publication.topic, ()), *by_topic.get("#", ())])
+
+
+def _cycles(edges: Mapping[str, list[tuple[str, Position]]]) -> Iterator[tuple[Position, str]]:
+    """Each with the position of the step that closes it."""
     finished: set[str] = set()
-    for first in waits:
-        path = {first: iter(waits[first])}
+    for first in edges:
+        path = {first: iter(edges[first])}
         while path:
             current = next(reversed(path))
             target, position = next(path[current], (None, None))
             if target is None or position is None:
                 finished.add(path.popitem()[0])
             elif target in path:
-                cycle = " -> ".join([*list(path)[list(path).index(target) :], target])
-                problems.error(position, f"this makes a cycle of awaits or pipeline calls: {cycle}")
+                yield position, " -> ".join([*list(path)[list(path).index(target) :], target])
             elif target not in finished:
-                path[target] = iter(waits[target])
+                path[target] = iter(edges[target])
 
 
 def _check_clashes(used: set[str], services: Mapping[str, ServiceDefinition], problems: Problems) -> None:

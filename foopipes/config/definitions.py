@@ -114,6 +114,8 @@ class Publication:
     service: QueueService
     awaited: bool
     position: Position
+    step: str
+    """Its address."""
 
 
 @dataclass
@@ -124,6 +126,8 @@ class Uses:
     publications: list[Publication] = field(default_factory=list)
     calls: list[tuple[str, Position]] = field(default_factory=list)
     files: set[Path] = field(default_factory=set)
+    plugin_sources: set[Path] = field(default_factory=set)
+    """The files that declare its tasks, but for those that are built in."""
     sets_fixed_key: bool = False
     awaits_bound_topic: bool = False
     calls_bound_pipeline: bool = False

@@ -59,8 +59,8 @@ def load_project(
 
     namespaces = replace(namespaces, stores=services.stores)
     reader = replace(reader, namespaces=namespaces, fixed=False)
-    surroundings = fingerprint(constants, files=plugin_files)
-    pipelines = PipelineReader(reader, services, registry, folder, surroundings).read(sources.pipelines, from_api)
+    plugins = fingerprint(files=plugin_files)
+    pipelines = PipelineReader(reader, services, registry, folder, plugins).read(sources.pipelines, from_api)
     check_project(pipelines, services.defined, problems)
     code_files = {*plugin_files, *(file for pipeline in pipelines for file in pipeline.uses.files)}
     footprint = Footprint(folder, (), {}).now(code_files).joined(footprint)

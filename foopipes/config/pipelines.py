@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from foopipes.config.arguments import Loaded, Reader
+from foopipes.config.constants import note_bindings_in_code, take_constants_read
 from foopipes.config.definitions import (
     DEFAULT_SEMAPHORE,
     SECTIONS,
@@ -41,7 +42,8 @@ class _Head:
     node: Table
     options: Loaded[PipelineOptions]
     triggers: tuple[When, ...]
-    substituted: tuple[str, ...]
+    inputs: tuple[Any, ...]
+    """The values of the variables and constants in it."""
     from_api: bool
 
 
@@ -51,8 +53,8 @@ class PipelineReader:
     services: Services
     registry: Registry
     folder: Path
-    surroundings: str
-    """A fingerprint of what any pipeline may depend on: the constants and the plugins."""
+    plugins: str
+    """A fingerprint of their files, which any pipeline may depend on."""
 
     def read(self, from_files: Sequence[Node], from_api: Sequence[Node]) -> list[PipelineDefinition]:
         heads = []
@@ -64,6 +66,7 @@ class PipelineReader:
     def _head(self, node: Table, from_api: bool) -> _Head:
         used = self.reader.environment.used
         used.clear()
+        self.reader.namespaces.constants_read.clear()
         entries = {key: entry for key, entry in node.entries.items() if key not in ("when", *SECTIONS)}
         try:
             options = self.reader.group(PipelineOptions, entries, node.position, "a pipeline", ("when", *SECTIONS))
@@ -82,7 +85,7 @@ class PipelineReader:
         for entry in members(node.get("when")):
             with suppress(ReportedError):
                 triggers.append(self._trigger(entry))
-        return _Head(node, options, tuple(triggers), tuple(used), from_api)
+        return _Head(node, options, tuple(triggers), (*used, *take_constants_read(self.reader.namespaces)), from_api)
 
     def _trigger(self, node: Node) -> When:
         fail, position = self.reader.problems.fail, node.position
@@ -145,6 +148,8 @@ class PipelineReader:
         chains = ChainReader(replace(self.reader, find_service=find_service), self.registry, self.folder, id_, uses)
         sections = {name: chains.chain(head.node.get(name), name) for name in SECTIONS}
         uses.reads_event = "event" in self.reader.namespaces.used
+        note_bindings_in_code(uses.files | uses.plugin_sources, self.reader.namespaces)
+        constants = take_constants_read(self.reader.namespaces)
         serial = uses.sets_fixed_key or any(isinstance(w.service, Trigger) and w.service.serial for w in head.triggers)
         services = [self.services.fingerprint(name) for name in sorted({"queue", *uses.services})]
         return PipelineDefinition(
@@ -157,7 +162,7 @@ class PipelineReader:
             uses=uses,
             node=head.node,
             fingerprint=fingerprint(
-                as_written(head.node), head.substituted, used, services, self.surroundings, files=uses.files
+                as_written(head.node), head.inputs, used, constants, services, self.plugins, files=uses.files
             ),
             from_api=head.from_api,
         )

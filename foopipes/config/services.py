@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from foopipes.config.arguments import Reader
+from foopipes.config.constants import take_constants_read
 from foopipes.config.definitions import ServiceDefinition
 from foopipes.config.fingerprint import fingerprint
 from foopipes.config.nodes import Entry, Position, ReportedError, Scalar, Table
@@ -82,6 +83,7 @@ class Services:
         assert isinstance(entry.value, Table)
         declaration, used = self._types[name], reader.environment.used
         used.clear()
+        reader.namespaces.constants_read.clear()
         arguments = {key: value for key, value in entry.value.entries.items() if key != "type"}
         loaded = reader.group(declaration, arguments, entry.key.position, f"the service type {declaration.names[0]!r}")
         service = loaded.fixed.named(name)
@@ -91,10 +93,8 @@ class Services:
             reader.problems.fail(loaded.where(getattr(error, "argument", None)), str(error))
         except Exception as error:  # a plugin's fault
             reader.problems.fail(entry.key.position, f"the service {name!r} failed to load: {error!r}")
-        written = as_written(entry.value)
-        constants = dict(reader.namespaces.config) if "#{config:" in repr(written) else None
         leased_on = self.fingerprint("queue") if isinstance(service, Trigger) else None
-        mark = fingerprint(written, used, constants, leased_on)
+        mark = fingerprint(as_written(entry.value), used, take_constants_read(reader.namespaces), leased_on)
         previous = self._previous.get(name)
         if previous and previous.fingerprint == mark and type(previous.service) is declaration:
             service = previous.service

@@ -1,7 +1,8 @@
 """Reads a chain of steps."""
 
 import re
-from collections.abc import Awaitable, Callable, Hashable
+import sys
+from collections.abc import Awaitable, Callable, Hashable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -12,6 +13,7 @@ from foopipes.config.arguments import Loaded, Reader
 from foopipes.config.definitions import Chain, Publication, Step, StepOptions, Uses
 from foopipes.config.mistakes import COMMA
 from foopipes.config.nodes import Entry, Items, Node, Position, ReportedError, Scalar, Table, is_null, members
+from foopipes.config.select_keys import SELECT_NAMES, misread_fields
 from foopipes.config.shapes import fields_of
 from foopipes.core.arguments import BOUND
 from foopipes.core.errors import ArgumentError, FoopipesError
@@ -66,11 +68,13 @@ class ChainReader:
                 self.reader.problems.fail(for_task[key].key.position, f"{key!r} is spelled {option!r}")
         options = task = None
         with suppress(ReportedError):
-            options = reader.group(StepOptions, for_options, node.position, "a step")
-            self._check_options(options, address)
-        with suppress(ReportedError):
             others = [*_OPTIONS, *(self.registry.tasks if name == "publish" else ())]
             task = reader.group(declaration, for_task, node.position, f"the task {name!r}", others)
+        if name in SELECT_NAMES:
+            self._check_fields(entries, for_task, task)
+        with suppress(ReportedError):
+            options = reader.group(StepOptions, for_options, node.position, "a step")
+            self._check_options(options, address)
         if task is None or options is None:
             raise ReportedError
         step = Step(name, address, node.position, task, options)
@@ -126,6 +130,14 @@ class ChainReader:
             self.reader.problems.fail(node.position, COMMA)
         self.reader.problems.fail(node.position, f"unknown task {name!r}{did_you_mean(name, self.registry.tasks)}")
 
+    def _check_fields(self, entries: dict[str, Entry], for_task: dict[str, Entry], task: Loaded[Task] | None) -> None:
+        waits = task is None or "publish" in entries or any(bound.reads for bound in task.bound.values())
+        with suppress(ArgumentError):  # a binding that cannot be read is reported along with its argument
+            found = set(misread_fields(entries, bool(for_task.keys() - {"path", "fields"}), waits=waits))
+            self.reader.problems.found |= found
+            if not all(problem.warning for problem in found):
+                raise ReportedError
+
     def _check_options(self, loaded: Loaded[StepOptions], address: str) -> None:
         options, problems = loaded.fixed, self.reader.problems
         if options.else_ is not None and options.if_ is None:
@@ -141,7 +153,7 @@ class ChainReader:
                 problems.error(loaded.where(name), f"{name!r} works only in `then`")
         if options.if_ is not None:
             try:
-                compile_condition(options.if_, self.reader.namespaces.config)
+                compile_condition(options.if_, self.reader.namespaces.config, self.reader.namespaces.reads_constants)
             except ArgumentError as error:
                 problems.error(loaded.where("if_"), f"if: {error}")
         self.uses.awaits_bound_topic |= options.publish is BOUND and options.await_ is not False
@@ -151,15 +163,21 @@ class ChainReader:
                 assert isinstance(queue, QueueService)
                 awaited = options.await_ is True
                 self.uses.awaits_bound_topic |= options.await_ is BOUND
-                self.uses.publications.append(Publication(options.publish, queue, awaited, loaded.where("publish")))
+                publication = Publication(options.publish, queue, awaited, loaded.where("publish"), address)
+                self.uses.publications.append(publication)
 
     def _prepare(self, step: Step) -> None:
         for bound in (*step.task.bound.values(), *step.options.bound.values()):
             for read in bound.reads:
                 self.uses.services.add(read.store)
                 step.accesses.append(_access(read.store, "", "", read.template, writing=False))
+        module = type(step.task.fixed).__module__
+        if not module.startswith("foopipes.") and (source := getattr(sys.modules.get(module), "__file__", None)):
+            self.uses.plugin_sources.add(Path(source))
         try:
-            step.task.fixed.prepare(StepSetup(self, step))
+            step.task.fixed.prepare(setup := StepSetup(self, step))
+            if setup.may_read_any_constant:
+                self.reader.namespaces.reads_constants(None)
         except FoopipesError as error:
             if any(isinstance(value, Service) and value.is_stand_in for value in vars(step.task.fixed).values()):
                 raise ReportedError from None
@@ -180,13 +198,27 @@ class StepSetup(Setup):
         self._options = step.options.fixed
         self._accesses, self._calls = step.accesses, step.calls
         self.folder = chains.folder
-        self.config = chains.reader.namespaces.config
+        self._namespaces = chains.reader.namespaces
+        self._took_constants = self._named_constants = False
         self.pipeline = chains.pipeline
         self.address = step.address
         self.position = str(step.position)
         self.name = step.name
         self.handles_failure = self._options.retries is not None or self._options.fail_on_error is not True
         self.delivering = step.address.startswith(("from.", "do.", "to."))
+
+    @property
+    def config(self) -> Mapping[str, Any]:
+        self._took_constants = True
+        return self._namespaces.config
+
+    @property
+    def may_read_any_constant(self) -> bool:
+        return self._took_constants and not self._named_constants
+
+    def reads_constants(self, names: Iterable[str] | None) -> None:
+        self._named_constants = True
+        self._namespaces.reads_constants(names)
 
     def given(self, argument: str) -> bool:
         return argument in self._task.given
@@ -212,7 +244,9 @@ class StepSetup(Setup):
         if BOUND in (topic, service, awaited):
             self._uses.awaits_bound_topic |= awaited is not False
         if BOUND not in (topic, service):
-            self._uses.publications.append(Publication(topic, service, awaited is True, self._where_default()))
+            self._uses.publications.append(
+                Publication(topic, service, awaited is True, self._where_default(), self.address)
+            )
 
     def sets_state(self, argument: str) -> None:
         if bound := self._task.bound.get(argument):

@@ -53,8 +53,6 @@ class Select(Task, names=("select", "map"), default="path"):
     def prepare(self, setup: Setup) -> None:
         if self.path is None and not self.tokens and not setup.given("fields"):
             raise ArgumentError(f"{setup.name} needs a path, or at least one field to build")
-        if self.path is BOUND and self.tokens:
-            setup.warn("this is the path to select; a field named `path` goes under `fields`", "path")
 
     def run(self, item: Item, run: RunContext) -> Outputs:
         tokens = {**self.tokens, **self.fields} if self.fields else self.tokens

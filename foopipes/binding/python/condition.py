@@ -19,13 +19,22 @@ from foopipes.core.task import RunContext
 _CHANGING_METHODS = frozenset(
     {"append", "clear", "extend", "insert", "pop", "popitem", "remove", "reverse", "setdefault", "sort", "update"}
 )
+_STRING_OR_COMMENT = re.compile(
+    r"""(?P<comment>#[^\n]*)|(?P<prefix>(?:\b[A-Za-z]{1,2})?)(?P<quote>"{3}|'{3}|["'])(?:\\.|[^\\])*?(?P=quote)""", re.S
+)
+# Not `#{2}`, which in a regular expression repeats the sign.
+_BINDING = re.compile(r"#\{\s*(?=[^\W\d]|[$@\[])(?:([\w-]+):(?!-))?([^{}]*)\}")
+_NO_BINDINGS = "a condition is Python and takes no #{} binding"
 
 
-def compile_condition(code: Code, config: Mapping[str, Any]) -> Callable[[Item, RunContext], bool]:
+def compile_condition(
+    code: Code, config: Mapping[str, Any], reads_constants: Callable[[list[str] | None], None] = lambda _names: None
+) -> Callable[[Item, RunContext], bool]:
     """Raises `ArgumentError` for a syntax error. The test runs inline, and raises `CodeError` or `Abort`."""
     expression = _parse(code)
     outline = Outline(expression)
     _check_names(outline)
+    reads_constants(outline.constants)
     function = build_function([ast.copy_location(ast.Return(expression), expression)], code, STANDARD_IMPORTS)
     copies, uses_metadata, uses_run = _may_change(outline), outline.uses("metadata"), outline.uses("run")
     constants = copy_json(config) if outline.uses("config") else None
@@ -48,14 +57,29 @@ def compile_condition(code: Code, config: Mapping[str, Any]) -> Callable[[Item, 
 def _parse(code: Code) -> ast.expr:
     if not code.text.strip():
         raise ArgumentError("the condition is empty")
-    if re.match(r"""[^#'"]*#\{""", code.text):  # Python would take it for a comment.
-        raise ArgumentError("a condition is Python and takes no #{} binding; write obj.name or metadata.name")
+    _refuse_bindings(code.text)
     with syntax_checked(code):
         tree = ast.parse(f"({code.text}\n)", code.file, "eval")  # In brackets it may span lines.
         compile(tree, code.file, "eval")  # Refuses `yield`, which a function would take.
     if isinstance(tree.body, ast.Tuple | ast.GeneratorExp):
         raise ArgumentError("this condition never depends on its parts: join them with `and`, `or`, any() or all()")
     return tree.body
+
+
+def _refuse_bindings(text: str) -> None:
+    """Python would take one for a comment or, in quotes, for text that is the same for every item."""
+    for token in _STRING_OR_COMMENT.finditer(text):
+        if token["comment"] is not None:
+            if token[0].startswith("#{"):
+                raise ArgumentError(f"{_NO_BINDINGS}; write obj.name or metadata.name")
+        elif "f" not in token["prefix"].lower() and (binding := _BINDING.search(token[0])):
+            namespace, name = binding.groups()
+            owner = namespace if namespace in ("metadata", "config") else "obj"
+            is_plain = namespace in (None, "data", owner) and all(map(str.isidentifier, name.split(".")))
+            raise ArgumentError(
+                f"{_NO_BINDINGS}, so {binding[0]} in quotes is only text; "
+                f"write {owner}.{name if is_plain else 'name'} with no quotes, or '#' + '{{' for those two signs"
+            )
 
 
 def _check_names(outline: Outline) -> None:

@@ -24,6 +24,7 @@ def compile_script(
         tree = ast.parse(code.text, code.file)
     importer.watch_imports(imported_names(tree))
     outline = Outline(tree)
+    setup.reads_constants(outline.constants)
     # Straight-line code that only computes needs no thread, which is faster and keeps runs in their order.
     inline = (
         outline.self_contained

@@ -38,6 +38,13 @@ class Outline:
     def uses(self, name: str) -> bool:
         return name in self._names or not self._names.isdisjoint(_FINDS_NAMES)
 
+    @property
+    def constants(self) -> list[str] | None:
+        """The names that it reads in `config`, or None if it may read any."""
+        names = [name for node in self.nodes if (name := _constant_read_by(node)) is not None]
+        is_all_seen = len(names) == sum(map(_is_config, self.nodes)) and self._names.isdisjoint(_FINDS_NAMES)
+        return names if is_all_seen else None
+
     def has(self, *kinds: type[ast.AST]) -> bool:
         return any(isinstance(node, kinds) for node in self.nodes)
 
@@ -50,6 +57,21 @@ class Outline:
             and not any(name.startswith("__") for name in self.attributes)
             and not self.has(ast.Import, ast.ImportFrom, ast.Global)
         )
+
+
+def _is_config(node: ast.AST) -> bool:
+    return isinstance(node, ast.Name) and node.id == "config"
+
+
+def _constant_read_by(node: ast.AST) -> str | None:
+    match node:
+        case ast.Attribute(owner, name) if _is_config(owner) and not hasattr(dict, name):
+            return name
+        case ast.Subscript(owner, ast.Constant(str(name))) if _is_config(owner):
+            return name
+        case ast.Call(ast.Attribute(owner, "get"), [ast.Constant(str(name)), *_]) if _is_config(owner):
+            return name
+    return None
 
 
 @contextmanager
