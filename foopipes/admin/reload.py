@@ -4,14 +4,19 @@ import asyncio
 import logging
 from collections.abc import AsyncIterator, Callable, Collection, Mapping
 from contextlib import asynccontextmanager, suppress
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
 
+from foopipes.admin.pipeline_ids import PipelineIds
 from foopipes.admin.stored import StoredPipeline, StoredPipelines
 from foopipes.config.definitions import Project
 from foopipes.config.loader import load_project
 from foopipes.config.nodes import ConfigError
+from foopipes.config.removals import removals
 from foopipes.config.used_files import own_files_of
 from foopipes.core import clock
-from foopipes.core.errors import FoopipesError
+from foopipes.core.errors import FoopipesError, OutageError
 from foopipes.core.registry import Registry
 from foopipes.core.supervisor import Supervisor
 from foopipes.core.watching import Watch
@@ -21,11 +26,22 @@ __all__ = ["Reloader", "StoredPipeline"]
 
 log = logging.getLogger(__name__)
 
+STILL_SECONDS = 5.0
+"""How long the files must be still before an edit that takes something away goes live by itself."""
+
 # An editor may empty a file and then write it.
 _STABLE_SECONDS = 0.1
 _BROKER_SECONDS = 1.0
 _WATCHING = "watch the config"
+_CONFIRMING = "compare the ids of pipelines with those of the other replicas"
+_HOLDING = "the edit takes away %s, so it waits until the files have been still for %g s; SIGHUP applies it now"
 _LEFT_BEHIND = "%d messages are kept for %r, which was removed, renamed or disabled; see `foopipes queues`"
+
+
+class _HeldEdit(NamedTuple):
+    from_files: Project
+    due: float
+    """By the loop's clock."""
 
 
 class Reloader:
@@ -44,15 +60,22 @@ class Reloader:
         self._store = StoredPipelines(engine.host.data)
         self._watch: Watch | None = None
         self._asked = False
-        self._supervisor = Supervisor()
+        self._held: _HeldEdit | None = None
+        self._confirming: asyncio.Task[None] | None = None
+        self._supervisor = Supervisor(longest_wait=0.5)
 
     async def start(self, from_files: Project) -> None:
         self._footprint = from_files.footprint
+        self._ids = PipelineIds(self._engine.host)
+        from_files = await self._identified(from_files, None)
         self.stored = await self._store.read()
         project, self.broken = self._with_stored(from_files, self.stored, may_break=self.stored)
         for pipeline_id, reason in self.broken.items():
             log.error("the pipeline %r, made through the API, is left out: %s", pipeline_id, reason)
         await self._apply(project, self.stored, self.broken)
+
+    async def close(self) -> None:
+        await self._supervisor.close()
 
     async def save(self, pipeline: StoredPipeline) -> None:
         """Hold `lock`. Raises `ConfigError`."""
@@ -106,27 +129,52 @@ class Reloader:
                 while folders == self._footprint.folders():
                     if self._asked or self._footprint.has_changed():
                         await self._footprint.until_stable(_STABLE_SECONDS)
-                        await self.reload()
-                    else:
+                        await self.reload(hold_removals=not self._asked)
+                    elif self._held is None:
                         await self._watch.wait()
+                    elif (left := self._held.due - asyncio.get_running_loop().time()) > 0:
+                        await self._watch.wait(left)
+                    else:
+                        await self._release_held()
 
-    async def reload(self) -> None:
-        self._asked = False
+    async def reload(self, *, hold_removals: bool = False) -> None:
+        self._asked, self._held = False, None
         self._footprint = self._footprint.now()
+        async with self._changing():
+            # The files must stand without the stored pipelines, as they have to at the next start.
+            from_files = await asyncio.to_thread(self._read_files)
+            if hold_removals and (gone := next(removals(self._engine.project, from_files), None)):
+                self._footprint = self._footprint.joined(from_files.footprint)
+                self._held = _HeldEdit(from_files, asyncio.get_running_loop().time() + STILL_SECONDS)
+                log.info(_HOLDING, gone, STILL_SECONDS)
+            else:
+                await self._go_live(from_files)
+
+    async def _release_held(self) -> None:
+        """The files are not read again, since the next save may begin at any moment."""
+        async with self._changing():
+            if held := self._held:
+                self._held = None
+                await self._go_live(held.from_files)
+
+    @asynccontextmanager
+    async def _changing(self) -> AsyncIterator[None]:
+        """Holds `lock`, and reports an edit that is refused."""
         async with self.lock:
             try:
-                # The files must stand without the stored pipelines, as they have to at the next start.
-                from_files = await asyncio.to_thread(self._read_files)
-                self._footprint = from_files.footprint
-                project, broken = await asyncio.to_thread(self._with_stored, from_files, self.stored, self.broken)
-                await self._apply(project, self.stored, broken)
+                yield
             except Exception as error:
                 if isinstance(error, ConfigError) and error.footprint:
                     self._footprint = self._footprint.joined(error.footprint)
                 said = self._engine.host.secrets.mask(str(error))
                 self.problems = said.splitlines()
                 log.error("the config was not reloaded:\n%s", said, exc_info=not isinstance(error, FoopipesError))
-                return
+
+    async def _go_live(self, from_files: Project) -> None:
+        self._footprint = from_files.footprint
+        from_files = await self._identified(from_files, self._engine.project)
+        project, broken = await asyncio.to_thread(self._with_stored, from_files, self.stored, self.broken)
+        await self._apply(project, self.stored, broken)
         self.problems, self.files_read_at = [], self.loaded_at
         for warning in project.warnings:
             log.warning("%s: %s", warning.position, warning.message)
@@ -140,6 +188,39 @@ class Reloader:
             for backlog in backlogs:
                 if not self._engine.is_enabled(backlog.pipeline) and (count := backlog.waiting + backlog.deferred):
                     log.warning(_LEFT_BEHIND, count, backlog.pipeline)
+
+    async def _identified(self, project: Project, running: Project | None) -> Project:
+        """With the ids that its pipelines had before. If they differ, those made through the API are left out."""
+        identities = await self._ids.decide(project, running)
+        if identities.ids == project.identities.ids:
+            return replace(project, identities=identities)
+        namespaces = project.namespaces
+        load = partial(load_project, previous=project, reread=False, variables=namespaces.env, known=identities.known)
+        return await asyncio.to_thread(load, project.main, self._registry, namespaces.secrets)
+
+    async def _confirm_ids(self) -> None:
+        """After a start or a reload that could not ask the broker."""
+        if (broker := self._ids.unconfirmed) and broker.problem:
+            raise OutageError(broker.problem)
+        async with self.lock:
+            running = self._engine.project
+            try:
+                confirmed = await self._identified(running, running)
+            except ConfigError as error:
+                log.error("stopping, since this config does not fit what the other replicas ran:\n%s", error)
+                if not self._engine.exit_code.done():
+                    self._engine.exit_code.set_result(2)
+                return
+            if self._ids.unconfirmed:
+                raise OutageError("the broker does not answer")
+            pairs = zip(running.identities.ids, confirmed.identities.ids, strict=False)
+            if renamed := {old: new for old, new in pairs if old != new}:
+                project, broken = await asyncio.to_thread(self._with_stored, confirmed, self.stored, self.broken)
+                await self._apply(project, self.stored, broken)
+            for old, new in renamed.items():
+                log.warning("the pipeline %r now runs as %r, as it does on the other replicas", old, new)
+                if not self._engine.is_enabled(old):
+                    await self._engine.move(old, new)
 
     def _read_files(self) -> Project:
         previous = self._engine.project
@@ -196,3 +277,5 @@ class Reloader:
             raise
         self.after_change()
         self.stored, self.broken, self.loaded_at = stored, broken, clock.now()
+        if self._ids.unconfirmed and (self._confirming is None or self._confirming.done()):
+            self._confirming = self._supervisor.keep_running(_CONFIRMING, self._confirm_ids)

@@ -12,6 +12,7 @@ from foopipes.config.arguments import Loaded
 from foopipes.config.changes import Footprint
 from foopipes.config.nodes import Position, Problem, Table
 from foopipes.config.sources import Documents
+from foopipes.config.traits import Identities
 from foopipes.core.arguments import Arguments, Mark, Namespaces
 from foopipes.core.bound import Bound
 from foopipes.core.code import Code
@@ -66,7 +67,7 @@ class PipelineOptions(Arguments):
     """The keys of a pipeline, beside `when` and its sections."""
 
     id: Annotated[Name | None, Mark.FIXED] = None
-    """Names its queue, history and metrics. By default it is made from its triggers."""
+    """Names its queue, history and metrics. By default one is made from its triggers, and kept through edits."""
     name: Annotated[Name | None, Mark.FIXED] = None
     """Its id by default."""
     description: Annotated[str | None, Mark.CODE] = None
@@ -213,6 +214,9 @@ class Project:
     services: dict[str, ServiceDefinition]
     pipelines: tuple[PipelineDefinition, ...]
     warnings: tuple[Problem, ...]
+    identities: Identities
+    code: dict[Path, bytes]
+    """The content of its scripts, modules and plugins."""
 
     @property
     def folder(self) -> Path:

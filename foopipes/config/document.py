@@ -66,7 +66,7 @@ def _parse_json(text: str, lines: _Lines, problems: Problems) -> Node | None:
     for token in _JSON_TOKEN.finditer(text):
         written, position = token[0], lines.position(token.start())
         if written in "[{":
-            tree.begin(position, mapping=written == "{")
+            tree.begin(position, mapping=written == "{", flow=True)
         elif written in "]}":
             tree.end()
         elif written[0] == '"':

@@ -1,7 +1,7 @@
 """Loads a config, and says everything that is wrong with it at once."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -18,6 +18,7 @@ from foopipes.config.pipelines import PipelineReader
 from foopipes.config.plugins import load_plugins
 from foopipes.config.services import Services
 from foopipes.config.sources import read_documents
+from foopipes.config.traits import KnownPipeline
 from foopipes.core.arguments import Namespaces
 from foopipes.core.location import main_file
 from foopipes.core.registry import Registry
@@ -33,10 +34,12 @@ def load_project(
     reread: bool = True,
     from_api: Sequence[Node] = (),
     variables: Mapping[str, str] = os.environ,
+    known: Sequence[KnownPipeline] | None = None,
 ) -> Project:
     """Raises `ConfigError`. Services that are the same as in `previous` are the same objects.
 
-    Without `reread`, the YAML is taken from `previous` too.
+    Without `reread`, the YAML is taken from `previous` too. Pipelines with no `id` keep the ones in `known`,
+    or else in `previous`; whoever runs the project must heed `identities.doubts`.
     """
     main = previous.main if previous else main_file(config)
     folder, problems, registry = main.parent, Problems(), registry.copy()
@@ -60,7 +63,10 @@ def load_project(
     namespaces = replace(namespaces, stores=services.stores)
     reader = replace(reader, namespaces=namespaces, fixed=False)
     plugins = fingerprint(files=plugin_files)
-    pipelines = PipelineReader(reader, services, registry, folder, plugins).read(sources.pipelines, from_api)
+    if known is None:
+        known = previous.identities.known if previous else ()
+    pipeline_reader = PipelineReader(reader, services, registry, folder, plugins)
+    pipelines, identities = pipeline_reader.read(sources.pipelines, from_api, known)
     check_project(pipelines, services.defined, problems)
     code_files = {*plugin_files, *(file for pipeline in pipelines for file in pipeline.uses.files)}
     footprint = Footprint(folder, (), {}).now(code_files).joined(footprint)
@@ -74,7 +80,17 @@ def load_project(
         services=services.defined,
         pipelines=tuple(pipelines),
         warnings=tuple(_masked(problems, secrets)),
+        identities=identities,
+        code=_contents(code_files),
     )
+
+
+def _contents(files: Iterable[Path]) -> dict[Path, bytes]:
+    contents = {}
+    for file in files:
+        with suppress(OSError):  # some are watched only in case they appear
+            contents[file] = file.read_bytes()
+    return contents
 
 
 def _masked(problems: Problems, secrets: Secrets) -> list[Problem]:

@@ -34,6 +34,8 @@ class Scalar:
 class Items:
     position: Position
     items: tuple["Node", ...]
+    flow: bool = False
+    """Written in brackets."""
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,8 @@ class Table:
 
     position: Position
     entries: dict[str, Entry]
+    flow: bool = False
+    """Written in braces."""
 
     def get(self, key: str) -> "Node | None":
         """None for an empty key too."""

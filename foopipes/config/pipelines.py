@@ -1,8 +1,7 @@
 """Reads the pipelines, and gives each its id."""
 
-import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -20,12 +19,13 @@ from foopipes.config.definitions import (
     When,
 )
 from foopipes.config.fingerprint import fingerprint
+from foopipes.config.identity import identify
 from foopipes.config.nodes import Entry, Node, ReportedError, Scalar, Table, members
 from foopipes.config.scalars import as_written
 from foopipes.config.services import Services
 from foopipes.config.steps import ChainReader
+from foopipes.config.traits import Candidate, Identities, KnownPipeline, traits_of
 from foopipes.core.errors import TaskError
-from foopipes.core.ids import stable_id
 from foopipes.core.queue import QueueService
 from foopipes.core.registry import Registry
 from foopipes.core.service import Service
@@ -56,12 +56,16 @@ class PipelineReader:
     plugins: str
     """A fingerprint of their files, which any pipeline may depend on."""
 
-    def read(self, from_files: Sequence[Node], from_api: Sequence[Node]) -> list[PipelineDefinition]:
+    def read(
+        self, from_files: Sequence[Node], from_api: Sequence[Node], known: Sequence[KnownPipeline]
+    ) -> tuple[list[PipelineDefinition], Identities]:
         heads = []
         for number, node in enumerate((*from_files, *from_api)):
             with suppress(ReportedError):
                 heads.append(self._head(self.reader.table(node, "a pipeline"), number >= len(from_files)))
-        return [self._pipeline(head, id_) for head, id_ in zip(heads, self._ids(heads), strict=True)]
+        identities = identify([*_candidates(heads)], known)
+        self._check_ids(heads, identities)
+        return [self._pipeline(head, id_) for head, id_ in zip(heads, identities.ids, strict=True)], identities
 
     def _head(self, node: Table, from_api: bool) -> _Head:
         used = self.reader.environment.used
@@ -114,25 +118,18 @@ class PipelineReader:
             fail(position, f"existingQueue needs a broker, and {service.name!r} is none")
         return When(service, topic, options.existing_queue, position)
 
-    def _ids(self, heads: list[_Head]) -> list[str]:
-        wanted = [head.options.fixed.id or _id_from_triggers(head) for head in heads]
-        shared = {id_ for id_, count in Counter(wanted).items() if count > 1}
-        ids: dict[str, _Head] = {}
-        given = []
-        for head, id_ in zip(heads, wanted, strict=True):
-            if not head.options.fixed.id and (id_ in shared or not (head.triggers or head.options.fixed.name)):
-                steps = [as_written(section) if (section := head.node.get(name)) else None for name in SECTIONS]
-                id_ = f"{id_}-{fingerprint(steps)[:8]}"
+    def _check_ids(self, heads: Sequence[_Head], identities: Identities) -> None:
+        """What they would be with nothing remembered must be right too, or the config would not load everywhere."""
+        firsts: dict[str, _Head] = {}
+        for head, candidate in zip(heads, identities.candidates, strict=True):
+            id_, where = candidate.first_id, head.options.where("id")
             if len(id_.encode()) > _LONGEST_ID or not id_.isprintable():
+                self.reader.problems.error(where, f"an id is one line of {_LONGEST_ID} bytes at most")
+            if (first := firsts.setdefault(id_, head)) is not head:
+                hint = "" if candidate.written_id else "; give one of them an id"
                 self.reader.problems.error(
-                    head.options.where("id"), f"an id is one line of {_LONGEST_ID} bytes at most"
+                    where, f"duplicate pipeline id {id_!r}, first used at {first.node.position}{hint}"
                 )
-            if (first := ids.setdefault(id_, head)) is not head:
-                hint = "" if head.options.fixed.id else "; give one of them an id"
-                message = f"duplicate pipeline id {id_!r}, first used at {first.node.position}{hint}"
-                self.reader.problems.error(head.options.where("id"), message)
-            given.append(id_)
-        return given
 
     def _pipeline(self, head: _Head, id_: str) -> PipelineDefinition:
         uses = Uses(services={when.service.name for when in head.triggers})
@@ -168,10 +165,17 @@ class PipelineReader:
         )
 
 
-def _id_from_triggers(head: _Head) -> str:
-    names = sorted({_trigger_name(when) for when in head.triggers}) or [head.options.fixed.name or "pipeline"]
-    readable = re.sub(r"[^A-Za-z0-9_.-]+", "_", "+".join(names))
-    return readable if readable == names[0] and len(readable) <= 80 else f"{readable[:80]}-{stable_id(*names)[:8]}"
+def _candidates(heads: Sequence[_Head]) -> Iterator[Candidate]:
+    """How an id is first made must never change: a data folder with no record of them relies on it."""
+    traits = [
+        traits_of([*map(_trigger_name, head.triggers)], head.options.fixed.name, [*map(head.node.get, SECTIONS)])
+        for head in heads
+    ]
+    wanted = Counter(head.options.fixed.id or one.base_id for head, one in zip(heads, traits, strict=True))
+    for head, one in zip(heads, traits, strict=True):
+        written = head.options.fixed.id
+        is_telling = wanted[one.base_id] == 1 and (head.triggers or one.name)
+        yield Candidate(one, written, written or (one.base_id if is_telling else one.long_id), head.node.position)
 
 
 def _trigger_name(when: When) -> str:

@@ -25,6 +25,8 @@ class Documents:
     constants: dict[str, Entry] = field(default_factory=dict)
     includes: list[str] = field(default_factory=list)
     stamps: dict[Path, Stamp] = field(default_factory=dict)
+    roots: dict[Path, Node] = field(default_factory=dict)
+    """Of the files that are not empty."""
     complete: bool = True
     """False if a file could not be read, so that names which it defines would be reported as unknown."""
 
@@ -50,6 +52,7 @@ class _Merger:
         try:
             root = read_document(file, self.reader.problems)
             if root is not None and not is_null(root):
+                self.into.roots[file] = root
                 self._merge(self.reader.table(root, "a config"))
         except ReportedError:
             self.into.complete = False

@@ -55,7 +55,7 @@ class TreeBuilder:
 
     def end(self) -> None:
         closed = self._open.pop()
-        node = self._table(closed) if closed.mapping else Items(closed.position, tuple(closed.children))
+        node = self._table(closed) if closed.mapping else Items(closed.position, tuple(closed.children), closed.flow)
         self._add(node, self._size - closed.size_before, closed.height, closed.anchor)
 
     def _grow(self, size: int, height: int, position: Position) -> None:
@@ -91,7 +91,7 @@ class TreeBuilder:
                 if (first := own.setdefault(entry.key.raw, entry)) is not entry:
                     line = first.key.position.line
                     self._problems.error(key.position, f"duplicate key {entry.key.raw!r}, first given on line {line}")
-        return Table(closed.position, {**merged, **own})
+        return Table(closed.position, {**merged, **own}, closed.flow)
 
     def _merge(self, source: Node, merged: dict[str, Entry]) -> None:
         for table in members(source):

@@ -1,9 +1,17 @@
+import asyncio
+
 import pytest
 
+from foopipes.admin import reload
 from foopipes.admin.reload import StoredPipeline
 from foopipes.config.nodes import ConfigError
 from tests.support.held import HELD, Held
 from tests.support.waiting import eventually
+
+
+@pytest.fixture(autouse=True)
+def short_stillness(monkeypatch):
+    monkeypatch.setattr(reload, "STILL_SECONDS", 0.05)
 
 
 def pipeline(id_, steps):
@@ -79,6 +87,38 @@ async def test_no_message_is_lost_or_repeated_while_edits_keep_coming(project):
             await inside.daemon.reloader.reload()
         await inside.idle()
     assert [line["n"] for line in project.lines("a.jsonl")] == list(range(1000, 6000))
+
+
+async def test_an_edit_that_takes_something_away_waits_for_stillness_or_a_signal(project, monkeypatch, caplog):
+    monkeypatch.setattr(reload, "STILL_SECONDS", 3600)
+    caplog.set_level("INFO")
+    head = "pipelines:\n  - id: a\n    when: [{ queue: a }]\n"
+    tail = "    to: [{ file: a.jsonl, append: true }]\n"
+    async with project.inside(head + tail) as inside:
+        project.config(head)
+        await eventually(lambda: "takes away steps of 'a'" in caplog.text)
+        await inside.publish("a", 1)
+        await inside.idle()
+        assert project.lines("a.jsonl") == [1]
+        project.config(head + tail + pipeline("b", "log"))
+        await eventually(lambda: list(inside.engine.pipelines) == ["a", "b"])
+        project.config(head + tail)
+        await eventually(lambda: "takes away the pipeline 'b'" in caplog.text)
+        inside.daemon.reloader.ask()
+        await eventually(lambda: list(inside.engine.pipelines) == ["a"])
+
+
+async def test_editing_a_constant_restarts_only_the_runs_that_read_it(project):
+    held = Held(project)
+    text = config(pipeline("a", "{ held: '#{config:gate}' }"), pipeline("b", "{ held: b }")) + "config: { gate: old }"
+    async with project.inside(text, grace=0.01) as inside:
+        await asyncio.gather(inside.publish("a", 1), inside.publish("b", 2))
+        await held.reached("old", "b")
+        project.config(text.replace("old", "new"))
+        await held.reached("new")
+        held.release("new", "b")
+        await inside.idle()
+    assert sorted(held.arrivals) == ["b", "new", "old"]
 
 
 def stored(**definition):

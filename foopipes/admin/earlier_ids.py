@@ -1,0 +1,65 @@
+"""Works out which ids pipelines ran under, from a data folder or broker that has no record of them."""
+
+import re
+from collections.abc import Collection, Sequence
+
+from msgspec.structs import replace
+
+from foopipes.admin.history.ledger import FILE_SUFFIX, Ledger
+from foopipes.config.definitions import PipelineDefinition, Project, every_step
+from foopipes.config.traits import Candidate, KnownPipeline
+from foopipes.core.service import Host
+
+_Steps = frozenset[tuple[str, str]]
+"""The address and task of each."""
+
+
+async def earlier_ids(host: Host, project: Project, on_broker: Collection[str] = ()) -> list[KnownPipeline]:
+    """Such an id is made of the triggers, with a digest of the steps where two pipelines shared those."""
+    candidates = project.identities.candidates
+    unnamed = [
+        (one, pipeline) for one, pipeline in zip(candidates, project.pipelines, strict=True) if not one.written_id
+    ]
+    if not unnamed:
+        return []
+    in_use = dict.fromkeys(on_broker, _Steps()) | await _ids_in_use(host)
+    known, unexplained = [], []
+    for candidate in candidates:
+        in_use.pop(candidate.written_id or "", None)
+    for candidate, pipeline in unnamed:
+        if own := next((id_ for id_ in (candidate.first_id, candidate.traits.long_id) if id_ in in_use), None):
+            known.append(KnownPipeline(own, candidate.traits))
+            del in_use[own]
+        else:
+            unexplained.append((candidate, pipeline))
+    return known + [one for id_, steps in in_use.items() if (one := _edited(id_, steps, unexplained))]
+
+
+def _edited(id_: str, steps: _Steps, among: Sequence[tuple[Candidate, PipelineDefinition]]) -> KnownPipeline | None:
+    """It is given the traits of the one pipeline on its triggers that has its tasks, or else only those triggers."""
+    base_ids = id_, re.sub(r"-[0-9a-f]{8}$", "", id_)
+    possible = [(candidate.traits, pipeline) for candidate, pipeline in among if candidate.traits.base_id in base_ids]
+    if not possible:
+        return None
+    alike = [traits for traits, pipeline in possible if steps and _steps_of(pipeline) == steps]
+    if len(alike) == 1:
+        return KnownPipeline(id_, alike[0])
+    return KnownPipeline(id_, replace(possible[0][0], name=None, steps=id_, marks=frozenset()))
+
+
+def _steps_of(pipeline: PipelineDefinition) -> _Steps:
+    return frozenset((step.address, step.name) for chain in pipeline.sections.values() for step in every_step(chain))
+
+
+async def _ids_in_use(host: Host) -> dict[str, _Steps]:
+    """With the steps of the last run, where the history has one."""
+    data = host.data
+    ids = [backlog.pipeline for backlog in await data.backend.backlogs()]
+    ids += filter(None, await data.backend.dead_letters.counts())
+    ids += [id_ async for id_ in data.documents("admin:paused").keys("", "")]
+    in_use = dict.fromkeys(ids, _Steps())
+    for file in sorted((data.path / "history").glob(f"*{FILE_SUFFIX}")):
+        await (ledger := Ledger(file, host.secrets)).load()
+        if last := next((record for record in reversed(ledger.records) if record.tallies), None):
+            in_use[last.pipeline] = frozenset((step.address, step.task) for step in last.tallies[0].steps)
+    return in_use

@@ -1,0 +1,125 @@
+"""Remembers the ids of the pipelines that have none written: in the data folder, and for replicas in their broker."""
+
+import asyncio
+import copy
+import logging
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+
+from foopipes.admin.earlier_ids import earlier_ids
+from foopipes.config.definitions import Project
+from foopipes.config.identity import identify
+from foopipes.config.known_pipelines import from_stored, read_known, to_stored, write_known
+from foopipes.config.nodes import ConfigError, Problem
+from foopipes.config.traits import Identities, KnownPipeline
+from foopipes.core.backend import Backend
+from foopipes.core.errors import OutageError
+from foopipes.core.queue import QueueService
+from foopipes.core.service import Host
+
+log = logging.getLogger(__name__)
+
+_LEASE = "foopipes:pipeline-ids"
+_BROKER_SECONDS = 15
+
+
+class PipelineIds:
+    def __init__(self, host: Host) -> None:
+        self.unconfirmed: QueueService | None = None
+        """The broker, if it was out of reach when the ids were last decided. Other replicas may then use others."""
+        self._host = host
+        self._known = read_known(host.data.path)
+        self._confirmed: QueueService | None = None
+
+    async def decide(self, project: Project, running: Project | None = None) -> Identities:
+        """Gives the ids, and remembers them. Raises `ConfigError` where it cannot be told which pipeline is which."""
+        brokers, unreached = _brokers_of(project), None
+        if self._confirmed in brokers and project.identities.known == self._known:
+            self.unconfirmed = None
+            return _certain(project.identities)
+        for service in brokers:
+            try:
+                async with asyncio.timeout(_BROKER_SECONDS), self._opened(service, running) as opened:
+                    identities = await self._decide_with_replicas(project, opened)
+            except (OutageError, TimeoutError):
+                unreached = service
+                break
+            if identities:
+                self._confirmed, self.unconfirmed = service, None
+                return await self._remembered(identities)
+        identities = _certain(identify(project.identities.candidates, await self._known_here(project)))
+        if brokers and not unreached:
+            _refuse_what_others_cannot_know(identities)
+        self._confirmed, self.unconfirmed = None, unreached
+        return await self._remembered(identities)
+
+    async def _decide_with_replicas(self, project: Project, service: QueueService) -> Identities | None:
+        """None if the broker keeps nothing."""
+        if not isinstance(backend := service.broker, Backend):
+            return None
+        if service.problem:
+            raise OutageError(service.problem)
+        async with backend.lease(_LEASE) as lease:
+            assert lease
+            if lease.value is None:
+                known = await self._known_here(project, [backlog.pipeline for backlog in await backend.backlogs()])
+            else:
+                known = from_stored(lease.value, f"the lease {_LEASE!r} in the service {service.name!r}")
+            identities = _certain(identify(project.identities.candidates, known))
+            if lease.value is None or identities.known != known:
+                await lease.save(to_stored(identities.known))
+            return identities
+
+    async def _known_here(self, project: Project, on_broker: Sequence[str] = ()) -> Sequence[KnownPipeline]:
+        return await earlier_ids(self._host, project, on_broker) if self._known is None else self._known
+
+    @asynccontextmanager
+    async def _opened(self, service: QueueService, running: Project | None) -> AsyncIterator[QueueService]:
+        """The engine opens a new service only once it has the ids, so a copy is used."""
+        if running and any(definition.service is service for definition in running.services.values()):
+            yield service
+            return
+        await (service := copy.copy(service)).open(self._host)
+        try:
+            await service.broker.backlogs()  # waits for the first attempt to connect
+            yield service
+        finally:
+            await service.close()
+
+    async def _remembered(self, identities: Identities) -> Identities:
+        if identities.known != (self._known or ()):
+            try:
+                await asyncio.to_thread(write_known, self._host.data.path, identities.known)
+            except OSError as error:  # The same config gives the same ids again, and a full disk must not stop a start.
+                log.warning("the ids of the pipelines that have none cannot be written down: %s", error)
+            self._known = identities.known
+        return identities
+
+
+def _brokers_of(project: Project) -> list[QueueService]:
+    """Those where the pipelines with no `id` have queues that replicas share, with `queue` first."""
+    unnamed = [pipeline for pipeline in project.pipelines if not pipeline.options.id]
+    names = {"queue", *(when.service.name for pipeline in unnamed for when in pipeline.triggers)} if unnamed else ()
+    services = (project.services[name].service for name in sorted(names, key=lambda name: (name != "queue", name)))
+    return [service for service in services if isinstance(service, QueueService) and service.replicated]
+
+
+def _certain(identities: Identities) -> Identities:
+    if identities.doubts:
+        raise ConfigError(identities.doubts)
+    return identities
+
+
+def _refuse_what_others_cannot_know(identities: Identities) -> None:
+    """With nowhere to share a record, a new replica goes by the config alone."""
+    problems = [
+        Problem(
+            candidate.position,
+            f"a new replica would know this pipeline as {candidate.first_id!r}, and this one knows it as {id_!r}; "
+            f"give it an id, as in `id: {id_}`",
+        )
+        for candidate, id_ in zip(identities.candidates, identities.ids, strict=True)
+        if id_ != candidate.first_id
+    ]
+    if problems:
+        raise ConfigError(problems)

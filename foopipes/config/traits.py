@@ -1,0 +1,88 @@
+"""What a pipeline with no `id` is recognised by, and what is remembered of it."""
+
+import re
+from collections.abc import Iterator, Sequence
+
+from msgspec import Struct
+
+from foopipes.config.fingerprint import fingerprint
+from foopipes.config.nodes import Node, Position, Problem, Table, is_null, members
+from foopipes.config.scalars import as_written
+from foopipes.core.ids import stable_id
+
+_DIGEST_LENGTH = 12
+
+
+class Traits(Struct, frozen=True):
+    """Steps are kept only as digests, since they may hold secrets."""
+
+    triggers: frozenset[str]
+    """With none, the pipeline's name stands in."""
+    name: str | None
+    steps: str
+    """A digest of all its sections."""
+    marks: frozenset[str]
+    """Digests of its single steps, which outlast edits to the others."""
+
+    @property
+    def base_id(self) -> str:
+        names = sorted(self.triggers)
+        readable = re.sub(r"[^A-Za-z0-9_.-]+", "_", "+".join(names))
+        return readable if readable == names[0] and len(readable) <= 80 else f"{readable[:80]}-{stable_id(*names)[:8]}"
+
+    @property
+    def long_id(self) -> str:
+        return f"{self.base_id}-{self.steps[:8]}"
+
+    @property
+    def form(self) -> str:
+        """The same only for the same triggers and steps."""
+        return _digest([sorted(self.triggers), self.steps])
+
+
+class Candidate(Struct, frozen=True):
+    """A pipeline of the config, before it has its id."""
+
+    traits: Traits
+    written_id: str | None
+    first_id: str
+    """The id that it gets where nothing is remembered."""
+    position: Position
+
+
+class KnownPipeline(Struct, frozen=True):
+    id: str
+    traits: Traits
+    earlier_forms: tuple[str, ...] = ()
+    """Newest first. A replica may still run one of them, and an edit may be taken back."""
+    removed: bool = False
+
+
+class Identities(Struct, frozen=True):
+    candidates: tuple[Candidate, ...]
+    ids: tuple[str, ...]
+    """One for each candidate."""
+    known: tuple[KnownPipeline, ...]
+    """What to remember once this config runs."""
+    doubts: tuple[Problem, ...]
+    """The pipelines that could not be told apart. With any, the config must not run."""
+
+
+def traits_of(triggers: Sequence[str], name: str | None, sections: Sequence[Node | None]) -> Traits:
+    steps = _digest([as_written(section) if section else None for section in sections])
+    marks = frozenset(mark for section in sections for step in members(section) for mark in _marks(step))
+    return Traits(frozenset(triggers or [name or "pipeline"]), name, steps, marks)
+
+
+def _marks(step: Node) -> Iterator[str]:
+    """A step with no arguments, such as `log`, tells nothing. The first key tells something if the others change."""
+    if isinstance(step, Table) and not all(is_null(entry.value) for entry in step.entries.values()):
+        written = as_written(step)
+        yield _digest(written)
+        key, value = next(iter(written.items()))
+        if value is not None and key != "task":
+            yield _digest([key, value])
+
+
+def _digest(value: object) -> str:
+    return fingerprint(value)[:_DIGEST_LENGTH]
