@@ -14,6 +14,7 @@ from foopipes import backends, connectors, tasks
 from foopipes.admin.reload import Reloader
 from foopipes.backends.sqlite.folder import open_data_folder
 from foopipes.config.definitions import Project
+from foopipes.config.known_pipelines import read_known
 from foopipes.config.loader import load_project
 from foopipes.core import admin_token
 from foopipes.core.lock import FolderLock
@@ -76,8 +77,10 @@ def built_ins() -> Registry:
     return registry
 
 
-def load(config: Path, secrets: Secrets) -> Project:
-    return load_project(config, built_ins(), secrets, variables=admin_token.variables)
+def load(config: Path, secrets: Secrets, data_folder: Path | None = None) -> Project:
+    """It only reads the data folder, which need not exist."""
+    known = read_known(data_folder) if data_folder else None
+    return load_project(config, built_ins(), secrets, variables=admin_token.variables, known=known)
 
 
 @asynccontextmanager
@@ -102,6 +105,7 @@ async def running(
         admin = AdminServer(control, reloader, settings.token)
         stack.push_async_callback(admin.close)
         stack.push_async_callback(engine.stop)
+        stack.push_async_callback(reloader.close)
         await reloader.start(project)
         admin_url = await admin.open(settings.admin_host, settings.admin_port)
         if settings.mode != "command":

@@ -155,7 +155,7 @@ def _directly(config: Path, lock: FolderLock, work: Callable[[Client], T]) -> T:
 
     secrets, settings = Secrets(), daemon.Settings("command")
     start_logging("info", "text", secrets)
-    project = daemon.load(config, secrets)
+    project = daemon.load(config, secrets, lock.folder)
     result: Future[T] = Future()
 
     def do_work(url: str) -> None:

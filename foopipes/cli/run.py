@@ -19,6 +19,7 @@ from foopipes.cli.options import config_argument, data_dir_option, data_folder, 
 from foopipes.cli.progress import Totals, showing_progress
 from foopipes.cli.watchdog import exiting_if_blocked
 from foopipes.config.definitions import Project
+from foopipes.config.nodes import ConfigError
 from foopipes.core import admin_token, limits
 from foopipes.core.errors import FoopipesError
 from foopipes.core.lock import FolderLock
@@ -34,9 +35,12 @@ _WAIT_FOR_LOCK = {"command": 30.0, "daemon": 0.5}
 
 @click.command()
 @config_argument
-def validate(config: Path) -> None:
+@data_dir_option
+def validate(config: Path, data_dir: Path | None) -> None:
     """Check a config, without contacting any service."""
-    project = daemon.load(config, Secrets())
+    project = daemon.load(config, Secrets(), data_folder(config, data_dir))
+    if project.identities.doubts:
+        raise ConfigError(project.identities.doubts)
     for warning in project.warnings:
         click.echo(warning, err=True)
     count = len(project.pipelines)
@@ -69,7 +73,7 @@ def run(
     """Run the daemon."""
     secrets = Secrets()
     start_logging(log_level, log_format, secrets)
-    project = daemon.load(config, secrets)
+    project = daemon.load(config, secrets, data_folder(config, data_dir))
     for warning in project.warnings:
         log.warning("%s: %s", warning.position, warning.message)
     admin_port = admin_port if admin_port is not None else 0 if until_idle else 5001
