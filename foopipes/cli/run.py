@@ -110,10 +110,13 @@ async def _serve(project: Project, lock: FolderLock, settings: daemon.Settings) 
     loop, signalled = asyncio.get_running_loop(), asyncio.Event()
     for stop in signal.SIGTERM, signal.SIGINT:
         loop.add_signal_handler(stop, signalled.set)
-    loop.add_signal_handler(signal.SIGHUP, lambda: None)
+    asked_early = asyncio.Event()
+    loop.add_signal_handler(signal.SIGHUP, asked_early.set)
     totals = Totals() if settings.mode == "until-idle" else None
     async with daemon.running(project, lock, settings, totals) as running:
         loop.add_signal_handler(signal.SIGHUP, running.reloader.ask)
+        if asked_early.is_set():
+            running.reloader.ask()
         _tune_interpreter()
         listening = asyncio.create_task(signalled.wait())
         listening.add_done_callback(lambda _: running.engine.request_exit(0))
