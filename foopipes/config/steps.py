@@ -82,6 +82,9 @@ class ChainReader:
         if name in _ONLY_RESHAPING and re.fullmatch(r"to\.\d+", address) and "publish" not in options.given:
             message = f"{name!r} has no effect in `to`, where no task sees another's output; move it to `do`"
             self.reader.problems.warn(node.position, message)
+        if "parallel" in options.given and task.fixed.one_output:
+            message = f"`parallel` has no effect here, since {name!r} has one output; move it to the step that fans out"
+            self.reader.problems.warn(options.where("parallel"), message)
         return step
 
     def _task_entries(self, node: Node) -> tuple[str, dict[str, Entry]]:

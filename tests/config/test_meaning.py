@@ -79,3 +79,9 @@ def test_a_circle_of_publishes_that_nothing_can_end_is_a_warning(project, keys, 
           - {{ id: b, when: [{{ queue: b }}], {keys} }}
     """)
     assert any("nothing can end: a -> b -> a" in warning.message for warning in loaded.warnings) == endless
+
+
+def test_parallel_on_a_step_with_one_output_is_warned_of(project):
+    steps = "[{ select: 'a[*]', parallel: 2 }, { httpget: 'http://shop/#{id}', parallel: 8 }]"
+    [warning] = project.load(f"pipelines: [{{ when: [{{ queue: in }}], do: {steps} }}]").warnings
+    assert "since 'httpget' has one output" in warning.message

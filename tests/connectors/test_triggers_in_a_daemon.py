@@ -33,7 +33,7 @@ def test_a_tick_that_a_stop_cut_short_is_due_again_and_a_failed_one_is_not(proje
     project.run_until_idle()
     project.run_until_idle()
     assert [len(project.lines(name)) for name in ("begun", "out", "failed")] == [2, 1, 1]
-    assert project.dead() == []
+    assert [letter["pipeline"] for letter in project.dead()] == ["failing"]
 
 
 def test_another_replica_goes_on_from_the_last_tick(project, rabbitmq):  # noqa: F811
