@@ -149,6 +149,8 @@ class Step:
     """The store keys that it reads and writes."""
     calls: list[str] = field(default_factory=list)
     """The pipelines that it runs, each of which may be `BOUND`."""
+    written: dict[str, Any] = field(default_factory=dict)
+    """Its arguments and its options but `else`, with nothing substituted."""
 
     @property
     def nested_chains(self) -> dict[str, Chain]:

@@ -13,6 +13,7 @@ from foopipes.config.arguments import Loaded, Reader
 from foopipes.config.definitions import Chain, Publication, Step, StepOptions, Uses
 from foopipes.config.mistakes import COMMA
 from foopipes.config.nodes import Entry, Items, Node, Position, ReportedError, Scalar, Table, is_null, members
+from foopipes.config.scalars import as_written
 from foopipes.config.select_keys import SELECT_NAMES, misread_fields
 from foopipes.config.shapes import fields_of
 from foopipes.core.arguments import BOUND
@@ -77,7 +78,8 @@ class ChainReader:
             self._check_options(options, address)
         if task is None or options is None:
             raise ReportedError
-        step = Step(name, address, node.position, task, options)
+        written = {key: as_written(entry.value) for key, entry in entries.items() if key != "else"}
+        step = Step(name, address, node.position, task, options, written=written)
         self._prepare(step)
         if name in _ONLY_RESHAPING and re.fullmatch(r"to\.\d+", address) and "publish" not in options.given:
             message = f"{name!r} has no effect in `to`, where no task sees another's output; move it to `do`"
