@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from enum import Enum
 from types import MappingProxyType
-from typing import Any, Final
+from typing import Any, Final, Literal
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -91,9 +91,30 @@ def origin_digest(origin: Any) -> Digest | None:
     return Digest(stable_id(*map(origin_digest, origin)) if type(origin) is tuple else digest(origin))
 
 
+RowFormat = Literal["csv", "jsonl", "lines"]
+
+
+class RowLayout(Struct, frozen=True, omit_defaults=True):
+    """What it takes to read one row apart from its input. The fields after `line` are for CSV."""
+
+    format: RowFormat
+    encoding: str = "utf-8"
+    source: str | None = None
+    line: int = 1
+    columns: tuple[str, ...] = ()
+    header_line: int = 1
+    delimiter: str = ","
+    padded: bool = False
+    """A space follows each delimiter."""
+    widest: int = 0
+    """How many values a row may have, once the first row has shown that."""
+
+
 class Malformed(Struct, frozen=True):
     """Yielded in place of a row that cannot be read, so that `continueOnError` can set it aside and read on."""
 
     item: Item
     """The row as it was found, with its place."""
     error: TaskError
+    layout: RowLayout | None = None
+    """With it, the row is parsed when it is replayed as text or bytes."""

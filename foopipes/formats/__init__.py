@@ -2,6 +2,7 @@
 
 from foopipes.formats.csv_writer import CsvWriter
 from foopipes.formats.json import check_depth, dump_json, parse_json
+from foopipes.formats.mending import read_again
 from foopipes.formats.reading import Delimiter, ReadFormat, ReadOptions, parse_format, read_format, read_whole
 from foopipes.formats.text import EncodingName, decode_text
 from foopipes.formats.xml import parse_xml
@@ -18,6 +19,7 @@ __all__ = [
     "parse_format",
     "parse_json",
     "parse_xml",
+    "read_again",
     "read_format",
     "read_whole",
 ]

@@ -5,8 +5,10 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
+from msgspec.structs import replace
+
 from foopipes.core.errors import FormatError, LimitError
-from foopipes.core.item import Item, Malformed
+from foopipes.core.item import Item, Malformed, RowLayout
 from foopipes.core.limits import MIB
 from foopipes.formats.rows import MAX_ROW_LENGTH, RowReader, Rows
 from foopipes.formats.text import undecodable
@@ -15,6 +17,7 @@ _DELIMITERS = "\t;,"  # A tie goes to the one that a column's name is least like
 _SEP_LINE = re.compile(r'"?sep=(.)"?[,;\t]*+\s*', re.IGNORECASE)
 _BLANK_LINE = re.compile(r'(?:[\s,;]|"")*+')
 _QUOTED = re.compile(r'"[^"]*"')
+_ANY_DELIMITER = re.compile(r"[\t;,|]")
 _TITLE_ROWS = 10
 _TITLE_HINT = "if a title stands above the header, set `skipRows`"
 
@@ -32,8 +35,8 @@ class Header:
         self.delimiter = delimiter
         self.line_end = line_end
         self.names = [cell.strip() for cell in cells]
-        self._widest = len(cells)
-        self._rows_seen = False
+        self.widest = len(cells)
+        self.rows_seen = False
         self._all_named = all(self.names)
         for name, count in Counter(self.names).items():
             if name and count > 1:
@@ -43,14 +46,14 @@ class Header:
 
     def fit(self, cells: list[str], line: int) -> dict[str, str]:
         names = self.names
-        first_row, self._rows_seen = not self._rows_seen, True
+        first_row, self.rows_seen = not self.rows_seen, True
         if len(cells) == len(names) and self._all_named:
             return dict(zip(names, cells, strict=False))
         spilled = any(map(str.strip, cells[len(names) :]))
         if first_row and not spilled:
             # Some exports end every row with a delimiter. In one row alone, it means that values have shifted.
-            self._widest = max(self._widest, len(cells))
-        if spilled or len(cells) > self._widest:
+            self.widest = max(self.widest, len(cells))
+        if spilled or len(cells) > self.widest:
             raise FormatError(
                 f"line {line} has {len(cells)} values, but the header on line {self.line} has {len(names)}: "
                 f"a value that holds the delimiter needs quotes, or {_TITLE_HINT}"
@@ -69,6 +72,8 @@ class Header:
 
 
 class CsvReader(RowReader):
+    _format = "csv"
+
     def __init__(
         self, item: Item, encoding: str | None, source: str | None, delimiter: str | None, skip_rows: int
     ) -> None:
@@ -81,6 +86,27 @@ class CsvReader(RowReader):
         self._open_row: list[str] = []
         self._open_length = 0
         self._parse_again_at = 0
+        self._mended_line: int | None = None
+
+    def go_on_at(self, layout: RowLayout) -> None:
+        super().go_on_at(layout)
+        self._padded, self._mended_line = layout.padded, layout.line
+        self.header = Header(list(layout.columns), layout.header_line, layout.delimiter, "\n")
+        if layout.widest:
+            self.header.widest, self.header.rows_seen = layout.widest, True
+
+    def _layout(self, line: int) -> RowLayout:
+        layout, header = super()._layout(line), self.header
+        if header is None:
+            return layout
+        return replace(
+            layout,
+            columns=tuple(header.names),
+            header_line=header.line,
+            delimiter=header.delimiter,
+            padded=self._padded,
+            widest=header.widest if header.rows_seen else 0,
+        )
 
     def _rows(self, lines: list[str], first: int, last: bool) -> Rows:
         if self._open_row:
@@ -103,6 +129,8 @@ class CsvReader(RowReader):
             self.header = self._read_header(*records.pop(0))
         if self._guessed:
             _check_guess(self.header, records)
+        if first == self._mended_line:
+            records = _check_mended(self.header, records)
         for cells, text, line in records:
             if isinstance(cells, FormatError):
                 yield self._undecoded(text, line) or self._malformed(text, line, cells)
@@ -171,11 +199,22 @@ def _check_guess(header: Header, records: list[_Record]) -> None:
     for cells, text, line in records:
         if line > header.line + _TITLE_ROWS:
             return
-        if isinstance(cells, list) and len(cells) == 1 and (other := re.search(r"[\t;,|]", _QUOTED.sub("", text))):
+        if isinstance(cells, list) and len(cells) == 1 and (other := _ANY_DELIMITER.search(_QUOTED.sub("", text))):
             raise FormatError(
                 f"line {line} looks separated by {other[0]!r}, but the header on line {header.line} was not read "
                 f"that way: set `delimiter`, or {_TITLE_HINT}"
             )
+
+
+def _check_mended(header: Header, records: list[_Record]) -> list[_Record]:
+    """Whoever types a row may put the header above it, or use another delimiter, which would make it one value."""
+    if records and isinstance(cells := records[0][0], list) and [cell.strip() for cell in cells] == header.names:
+        records = records[1:]
+    for cells, text, line in records[:1]:
+        is_one_value = isinstance(cells, list) and len(cells) == 1 < len(header.names)
+        if is_one_value and (other := _ANY_DELIMITER.search(_QUOTED.sub("", text))):
+            raise FormatError(f"line {line} looks separated by {other[0]!r}, but the file has {header.delimiter!r}")
+    return records
 
 
 def read_header(chunks: Iterable[bytes], delimiter: str | None) -> Header | None:

@@ -5,10 +5,10 @@ import io
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, ClassVar
 
 from foopipes.core.errors import FormatError, LimitError, TaskError
-from foopipes.core.item import Item, Malformed
+from foopipes.core.item import Item, Malformed, RowFormat, RowLayout
 from foopipes.core.limits import MIB
 from foopipes.formats.json import parse_utf8
 from foopipes.formats.text import BYTE_ORDER_MARK, codec_name, undecodable
@@ -24,6 +24,8 @@ _ESCAPED_BYTE = re.compile("[\udc80-\udcff]")
 class RowReader(ABC):
     """Cuts input into lines, which keep their LF, CRLF or CR, and hands them to `_rows`."""
 
+    _format: ClassVar[RowFormat]
+
     def __init__(self, item: Item, encoding: str | None, source: str | None) -> None:
         self._item = item
         self._source = source
@@ -35,6 +37,10 @@ class RowReader(ABC):
         self._unfinished: list[str] = []
         self._unfinished_length = 0
         self._held_return = ""
+
+    def go_on_at(self, layout: RowLayout) -> None:
+        """Takes what it is fed as standing where a row that could not be read stood."""
+        self._lines_cut = layout.line - 1
 
     def feed(self, chunk: bytes | str) -> Rows:
         for start in range(0, len(chunk), _PIECE):
@@ -87,18 +93,25 @@ class RowReader(ABC):
     def _row(self, data: Any, line: int) -> Item:
         return self._item.with_data(data, f"{self._place}{line}")
 
+    def _layout(self, line: int) -> RowLayout:
+        return RowLayout(self._format, self._encoding, str(self._source) if self._source else None, line)
+
     def _malformed(self, text: str, line: int, error: TaskError) -> Malformed:
-        return Malformed(self._row(text.rstrip("\r\n"), line), self._with_source(error))
+        return Malformed(self._row(text.rstrip("\r\n"), line), self._with_source(error), self._layout(line))
 
     def _undecoded(self, text: str, line: int) -> Malformed | None:
         """The row as bytes, if some of it did not decode."""
         if text.isascii() or not _ESCAPED_BYTE.search(text):
             return None
         found = text.rstrip("\r\n").encode(self._encoding, "surrogateescape")
-        return Malformed(self._row(found, line), self._with_source(undecodable(self._encoding, line)))
+        return Malformed(
+            self._row(found, line), self._with_source(undecodable(self._encoding, line)), self._layout(line)
+        )
 
 
 class LineReader(RowReader):
+    _format = "lines"
+
     def _rows(self, lines: list[str], first: int, last: bool) -> Rows:
         for number, line in enumerate(lines, first):
             if text := line.rstrip("\r\n"):
@@ -106,6 +119,8 @@ class LineReader(RowReader):
 
 
 class JsonLineReader(RowReader):
+    _format = "jsonl"
+
     def _rows(self, lines: list[str], first: int, last: bool) -> Rows:
         for number, line in enumerate(lines, first):
             if line and not line.isspace():

@@ -39,10 +39,11 @@ def undecodable(encoding: str, line: int) -> FormatError:
     )
 
 
-def decode_text(data: bytes, encoding: str | None = None) -> str:
+def decode_text(data: bytes, encoding: str | None = None, first_line: int = 1) -> str:
     """UTF-8 by default. A byte order mark is left out."""
     encoding = codec_name(encoding)
     try:
         return data.decode(encoding).removeprefix(BYTE_ORDER_MARK)
     except UnicodeDecodeError as error:
-        raise undecodable(encoding, data[: error.start].decode(encoding, "replace").count("\n") + 1) from None
+        lines_before = data[: error.start].decode(encoding, "replace").count("\n")
+        raise undecodable(encoding, first_line + lines_before) from None
