@@ -3,11 +3,11 @@
 from collections.abc import Mapping
 from typing import Any, Literal
 
-from msgspec import Struct, field
+from msgspec import UNSET, Struct, UnsetType, field
 
 from foopipes.core import clock
 from foopipes.core.ids import digest, stable_id
-from foopipes.core.item import Item
+from foopipes.core.item import Item, RowLayout
 
 
 class Failure(Struct, frozen=True):
@@ -19,13 +19,37 @@ class Failure(Struct, frozen=True):
     position: str | None = None
 
 
-class StepRef(Struct, frozen=True):
+class StepRef(Struct, frozen=True, omit_defaults=True):
     """A step of a pipeline, and the task that stood there."""
 
     pipeline: str
     address: str
     """Such as `do.2` or `do.2.else.0`."""
     task: str
+    outline: str = ""
+    """Fingerprints of the pipeline's steps, to find this one again after an edit. Letters from 0.1.0 have none."""
+    targets: tuple[str, ...] | None = None
+    """The `to` tasks that the item has yet to reach, if the others have had it."""
+    first_address: str | None = None
+    """What stands for the address in ids, if the item was replayed after its steps had moved."""
+
+
+class ReplayStep(Struct, frozen=True):
+    """A step at which a set-aside item can be replayed. The address `to`, which has no task, is every `to` task."""
+
+    pipeline: str
+    address: str
+    task: str | None
+    position: str | None
+    default: bool
+    """The item goes on here unless another step is chosen."""
+
+
+class ReaderInput(Struct, frozen=True, omit_defaults=True):
+    """What the step that could not read a row was given."""
+
+    json: Any | UnsetType = UNSET
+    body: bytes | None = None
 
 
 class Resume(Struct, frozen=True, omit_defaults=True):
@@ -36,7 +60,11 @@ class Resume(Struct, frozen=True, omit_defaults=True):
     steps: tuple[StepRef, ...] = ()
     """For an item that was set aside: the `pipeline` calls that led to the step that failed, then that step."""
     malformed: bool = False
-    """The item is a row that the last of `steps` could not read, so it needs new data and goes on after that step."""
+    """The item is a row that the last of `steps` could not read, so it is parsed again and leaves that step."""
+    layout: RowLayout | None = None
+    reader_input: ReaderInput | None = None
+    past_reader: bool = False
+    """The operator chose the last of `steps`, which is not the one that read the row, and so takes it as its input."""
     event: Any = None
     attributes: dict[str, Any] = {}
     fanout_path: tuple[int, ...] = field(default=(), name="trail")

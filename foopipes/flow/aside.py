@@ -1,6 +1,5 @@
-"""`continueOnError`: the dead letter of one item, and the way back to its step."""
+"""`continueOnError`: the dead letter of one item, with all that its run needs to go on."""
 
-from collections.abc import Mapping, Sequence
 from typing import Any
 
 from msgspec.structs import replace
@@ -8,18 +7,23 @@ from msgspec.structs import replace
 from foopipes.core import clock
 from foopipes.core.item import MISSING, Digest, Item, origin_digest
 from foopipes.core.message import DeadLetter, Envelope, Resume, StepRef
-from foopipes.flow.failure import StepFailure
-from foopipes.flow.run import Run, Runnable
+from foopipes.flow.failure import StepFailure, Unread
+from foopipes.flow.mended import kept_input
+from foopipes.flow.run import Run
 from foopipes.formats import dump_json
 
 _SMALL_EVENT_BYTES = 64 * 1024
 
 
-def item_letter(failed: StepFailure, step: StepRef, run: Run, *, malformed: bool) -> DeadLetter:
+def item_letter(failed: StepFailure, step: StepRef, run: Run, unread: Unread | None) -> DeadLetter:
     item, record, cause = failed.item, run.record, run.message.envelope
+    steps = run.pipeline.step_map
+    step = replace(step, outline=steps.outline)
     resume = Resume(
-        steps=(*(run.calls or ()), step),
-        malformed=malformed,
+        steps=(*(run.calls or ()), run.resumption.carried_over(step) if run.resumption else step),
+        malformed=unread is not None,
+        layout=unread.layout if unread else None,
+        reader_input=kept_input(steps.steps[step.address], unread.given) if unread else None,
         event=_kept_event(run),
         attributes=dict(run.attributes),
         fanout_path=item.fanout_path,
@@ -43,14 +47,6 @@ def restore(resume: Resume, run: Run) -> Item:
         return run.message.item
     run.event, origin = resume.event, Digest(resume.origin) if resume.origin else MISSING
     return replace(run.message.item, fanout_path=resume.fanout_path, origin=origin, place=resume.place)
-
-
-def why_not_resumable(steps: Sequence[StepRef], pipelines: Mapping[str, Runnable]) -> str | None:
-    for step in steps:
-        pipeline = pipelines.get(step.pipeline)
-        if now := pipeline.why_not_resumable(step) if pipeline else "is gone":
-            return f"it was set aside at step {step.address} of {step.pipeline!r}, which was {step.task!r} and {now}"
-    return None
 
 
 def _kept_event(run: Run) -> Any:

@@ -80,12 +80,15 @@ class _Outputs:
 def _called_run(callee: Runnable, item: Item, run: Run, address: str, outputs: _Outputs) -> Run:
     called = run.branch(item, outputs.put)
     called.pipeline, called.counts = callee, callee.tally(run.record)
-    called.scope = (*run.scope, run.pipeline.id, address)
+    called.scope = (*run.scope, run.pipeline.id, run.id_address(address))
     called.pending, called.node = PendingWork(run.pending), object()
     called.guard = run.guard if run.guard.families else callee.guard
     called.handles_failure |= callee.handles_failure or address in run.pipeline.handling_steps
     called.empty, called.aborted, called.task, called.interruption = True, False, None, None
     site = run.pipeline.call_sites.get(address)
+    if site and run.resumption:
+        site = run.resumption.carried_over(site)
+    called.resumption = None
     called.calls = (*run.calls, site) if run.calls is not None and site else None
     return called
 

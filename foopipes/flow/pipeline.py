@@ -14,13 +14,17 @@ from foopipes.core.item import Item
 from foopipes.core.message import Resume, StepRef
 from foopipes.core.record import COUNTERS, RunRecord, Tally
 from foopipes.core.task import Tap
-from foopipes.flow.aside import item_letter, why_not_resumable
+from foopipes.flow.aside import item_letter
 from foopipes.flow.call import called_outputs
 from foopipes.flow.chain import ChainCompiler, CompiledChain
-from foopipes.flow.failure import InterruptedRunError, RunFailure, StepFailure, forget_frames, summary
+from foopipes.flow.failure import InterruptedRunError, RunFailure, StepFailure, Unread, forget_frames, summary
 from foopipes.flow.guards import Guard
+from foopipes.flow.mended import into_step, out_of_reader
+from foopipes.flow.outline import TO
 from foopipes.flow.places import Places
+from foopipes.flow.replay import way_back
 from foopipes.flow.run import Run, Stage
+from foopipes.flow.step_map import StepMap
 from foopipes.flow.waits import Firmness
 
 log = logging.getLogger(__name__)
@@ -52,19 +56,16 @@ class CompiledPipeline:
             or options.timeout
             or options.fail_on_error is not True
         }
+        self.step_map = StepMap(definition, {address for address, step in self._steps.items() if step.isolable})
         # A replayed item enters the callee midway, so the caller's input is not there to be passed on.
         self.call_sites = {
-            address: step.ref
+            address: replace(step.ref, outline=self.step_map.outline)
             for address, step in self._steps.items()
             if step.isolable and step.fixed_options.into is None and step.fixed_options.keep_result is True
         }
 
     async def run_nested(self, address: str, argument: str, item: Item, run: Run) -> None:
         await self._nested[address, argument].run(item, run)
-
-    def why_not_resumable(self, step: StepRef) -> str | None:
-        found = self._steps.get(step.address)
-        return "is gone" if found is None else None if found.ref == step else f"is now {found.info.task!r}"
 
     def tally(self, record: RunRecord) -> list[float]:
         """This pipeline's counters in a run's record, the same for every call that the run makes of it."""
@@ -93,7 +94,7 @@ class CompiledPipeline:
                 timer = self._timeout and self._start_timer(run)
                 if stopped_in is None:
                     try:
-                        await self._deliver(item, run, resume.steps if resume else ())
+                        await self._deliver(item, run, resume if resume and resume.steps else None)
                     except Abort as raised:
                         abort, run.aborted = raised, True
                     if abort or not run.scope:
@@ -147,13 +148,13 @@ class CompiledPipeline:
         reason = f"the run timed out after {self._timeout:g} s"
         return asyncio.get_running_loop().call_later(self._timeout, run.interrupt, reason)
 
-    async def _deliver(self, item: Item, run: Run, resumed: Sequence[StepRef]) -> None:
+    async def _deliver(self, item: Item, run: Run, resumed: Resume | None) -> None:
         """`from`, `do` and `to`, and then the commit."""
         pending = run.pending
         try:
             try:
                 if resumed or self._chain.collectors:
-                    await self._chain.run(item, run, self._start_at(resumed, run) if resumed else None)
+                    await self._chain.run(item, run, self._start_at(resumed, item, run) if resumed else None)
                 elif (rest := self._chain.head(item, run)) is not None:
                     await rest
             except (StepFailure, Abort) as first:
@@ -176,22 +177,30 @@ class CompiledPipeline:
             except Exception as error:
                 raise StepFailure(error, item, run) from error
 
-    def _start_at(self, steps: Sequence[StepRef], run: Run) -> Stage:
-        if reason := why_not_resumable(steps, run.surroundings.pipelines):
-            raise StepFailure(TaskError(reason), run.message.item, run)
-        step = self._steps[steps[0].address]
-        if len(steps) == 1:
-            resume = run.message.envelope.resume
-            return step.following if resume and resume.malformed else step.stage
-        callee, rest = run.surroundings.pipelines[steps[1].pipeline], Resume(steps=tuple(steps[1:]))
-        return lambda item, run: step.finish(
-            called_outputs(callee, item, run, step.info.address, rest), item, run, step.fixed_options
-        )
+    def _start_at(self, resume: Resume, item: Item, run: Run) -> Stage:
+        """The way is found again here, since the config may have been edited after the replay was asked for."""
+        try:
+            run.resumption = way_back(resume, self, run.surroundings.pipelines)[0]
+        except TaskError as error:
+            raise StepFailure(error, item, run) from None
+        start = run.resumption.place.start
+        if len(resume.steps) > 1:
+            step, rest = self._steps[start], replace(resume, steps=resume.steps[1:])
+            callee = run.surroundings.pipelines[rest.steps[0].pipeline]
+            return lambda item, run: step.finish(
+                called_outputs(callee, item, run, start, rest), item, run, step.fixed_options
+            )
+        if resume.malformed and not resume.past_reader:
+            return out_of_reader(resume, self.step_map.steps[start], self._steps[start])
+        stage = self._leave if start == TO else self._steps[start].stage
+        return into_step(resume, stage) if resume.malformed else stage
 
     def _leave(self, item: Item, run: Run) -> Awaitable[None] | None:
         """The stage after `do`."""
         run.empty = False
         stages = [*self._to, run.sink] if run.sink else self._to
+        if run.resumption and (targets := run.resumption.place.targets) is not None:
+            stages = [self._steps[address].stage for address in targets]
         for number, stage in enumerate(stages):
             if (waiting := stage(item, run)) is not None:
                 return _in_turn(waiting, stages[number + 1 :], item, run)
@@ -222,11 +231,11 @@ class CompiledPipeline:
             pass
         return late
 
-    async def set_aside(self, failed: StepFailure, step: StepRef, run: Run, *, malformed: bool) -> None:
+    async def set_aside(self, failed: StepFailure, step: StepRef, run: Run, *, unread: Unread | None) -> None:
         for claim in failed.item.claims:
             claim.spoiled = True
         try:
-            await run.surroundings.keep(run, item_letter(failed, step, run, malformed=malformed))
+            await run.surroundings.keep(run, item_letter(failed, step, run, unread))
         except Exception as error:
             raise StepFailure(error, failed.item, run) from error
         run.record.failed_items += 1
