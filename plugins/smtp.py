@@ -196,7 +196,7 @@ class Send(Task, names="smtp.send", default="to"):
         if not sender or not recipients:
             raise TaskError(f"the mail has no {'recipient' if sender else 'sender'}")
         # The same on redelivery, which lets a mailbox drop the second copy.
-        message_id = stable_id(run.item_id(item), self._address)
+        message_id = stable_id(run.item_id(item), run.id_address(self._address))
         await self.service.send(await call_function(self._compose, item, sender, message_id), sender, recipients)
         return item
 

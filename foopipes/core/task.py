@@ -61,6 +61,10 @@ class RunContext(ABC):
         origin = () if item.origin is MISSING else (origin_digest(item.origin),)
         return stable_id(self.message.id, self.record.pipeline, self.scope, item.fanout_path, *origin, *more)
 
+    def id_address(self, address: str) -> str:
+        """What stands for a step's address in an id. It stays the same for an item that is replayed after an edit."""
+        return address
+
     def metadata_value(self, item: Item, name: str) -> Any:
         """One name of the `metadata` namespace, or `MISSING`."""
         if name in item.metadata:

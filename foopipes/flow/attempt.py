@@ -12,7 +12,7 @@ from foopipes.config.definitions import StepOptions
 from foopipes.core.errors import Abort, TaskError
 from foopipes.core.item import MISSING, Item, Malformed
 from foopipes.core.record import SECONDS, StepInfo
-from foopipes.flow.failure import first_of, forget_frames
+from foopipes.flow.failure import Unread, first_of, forget_frames
 from foopipes.flow.pending import Tasks, Writes
 from foopipes.flow.run import Run, Stage, embeddable
 
@@ -38,7 +38,7 @@ class AttemptedStep(Protocol):
 
     def can_set_aside(self, item: Item, run: Run) -> bool: ...
 
-    async def set_aside(self, error: Exception, item: Item, run: Run, *, malformed: bool = False) -> None: ...
+    async def set_aside(self, error: Exception, item: Item, run: Run, *, unread: Unread | None = None) -> None: ...
 
 
 class Attempt:
@@ -142,7 +142,7 @@ class Attempt:
         row = output.item.as_output(number, self._input)
         if not self._step.can_set_aside(row, self._run):
             raise output.error
-        return self._step.set_aside(output.error, row, self._run, malformed=True)
+        return self._step.set_aside(output.error, row, self._run, unread=Unread(output.layout, self._input))
 
 
 class RoutingAttempt(Attempt):

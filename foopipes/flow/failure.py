@@ -1,12 +1,12 @@
 """A failure on its way up from the step where it happened."""
 
 import logging
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from msgspec import to_builtins
 
 from foopipes.core.errors import FoopipesError, TaskError
-from foopipes.core.item import Item
+from foopipes.core.item import Item, RowLayout
 from foopipes.core.message import Failure, Resume
 from foopipes.core.record import StepInfo
 from foopipes.core.task import RunContext
@@ -16,6 +16,14 @@ E = TypeVar("E", bound=BaseException)
 log = logging.getLogger(__name__)
 
 _LONGEST_MESSAGE = 8000
+
+
+class Unread(NamedTuple):
+    """Goes with the failure of a row that a step could not read."""
+
+    layout: RowLayout | None
+    given: Item
+    """The step's input."""
 
 
 class StepFailure(Exception):

@@ -25,12 +25,13 @@ from foopipes.core.service import Host
 from foopipes.core.store import Store
 from foopipes.core.suggest import did_you_mean
 from foopipes.core.task import Keep, Outputs, RunContext
-from foopipes.flow.failure import StepFailure
+from foopipes.flow.failure import StepFailure, Unread
 from foopipes.flow.guards import Guard
 from foopipes.flow.locks import KeyLocks
 from foopipes.flow.pending import Claim, PendingWork, StagedValue, StateKey
 from foopipes.flow.places import Places
 from foopipes.flow.state import StateAccess
+from foopipes.flow.step_map import Resumption, StepMap
 from foopipes.flow.waits import Node, WaitGraph
 from foopipes.flow.write_order import WriteOrder
 
@@ -51,18 +52,17 @@ class Runnable(Protocol):
     handles_failure: bool
     handling_steps: Collection[str]
     """The addresses of the steps that have `retries`, `failOnError` or `timeout`."""
+    step_map: StepMap
     call_sites: dict[str, StepRef]
     """By address: the `pipeline` steps through which a replayed item can find its way back."""
 
     async def run_nested(self, address: str, argument: str, item: Item, run: "Run") -> None: ...
 
-    def why_not_resumable(self, step: StepRef) -> str | None: ...
-
     def tally(self, record: RunRecord) -> list[float]: ...
 
     async def execute(self, item: Item, run: "Run", resume: Resume | None = None) -> None: ...
 
-    async def set_aside(self, failed: StepFailure, step: StepRef, run: "Run", *, malformed: bool) -> None: ...
+    async def set_aside(self, failed: StepFailure, step: StepRef, run: "Run", *, unread: Unread | None) -> None: ...
 
 
 class Surroundings(Protocol):
@@ -145,6 +145,7 @@ class Run(RunContext):
         "pending",
         "pipeline",
         "record",
+        "resumption",
         "scope",
         "shared",
         "sink",
@@ -178,6 +179,8 @@ class Run(RunContext):
         self.counts = pipeline.tally(record)
         self.calls: tuple[StepRef, ...] | None = ()
         """The `pipeline` steps that led here, or None where a replayed item could not find its way back."""
+        self.resumption: Resumption | None = None
+        """Set while a replayed item goes through the pipeline that it was set aside in, or one that called that."""
         self.given = message.item
         """What the pipeline or chain was given. An item with a longer `fanout_path` came out of a fan-out in it."""
         self.sink: Stage | None = None
@@ -192,6 +195,9 @@ class Run(RunContext):
         branch = copy.copy(self)
         branch.given, branch.sink, branch.gathered = item, sink, {}
         return branch
+
+    def id_address(self, address: str) -> str:
+        return self.resumption.id_address(address) if self.resumption else address
 
     def interrupt(self, reason: str) -> bool:
         """Fails the run where it waits now; `error` and `finally` still run. False if it is past its sections."""
@@ -239,7 +245,7 @@ class Run(RunContext):
                 upstream_replays=replays,
             )
             envelope = PLAIN if envelope == PLAIN else envelope
-        message_id = new_id() if step is None else self.item_id(item, self.pipeline.id, step, topic)
+        message_id = new_id() if step is None else self.item_id(item, self.pipeline.id, self.id_address(step), topic)
         carried = Item(item.data, item.metadata, EMPTY, item.last_json)
         message = Message(message_id, topic, carried, clock.now(), envelope, headers)
         return self.surroundings.publish(self, message, service, defer, wait)

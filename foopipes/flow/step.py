@@ -16,7 +16,7 @@ from foopipes.core.record import COUNTERS, FAILED, IN, OUT, SECONDS, SKIPPED, St
 from foopipes.core.retry import retry_delay
 from foopipes.core.task import Tap, Task
 from foopipes.flow.attempt import Attempt, RoutingAttempt
-from foopipes.flow.failure import StepFailure, forget_frames
+from foopipes.flow.failure import StepFailure, Unread, forget_frames
 from foopipes.flow.pending import Tasks, Writes
 from foopipes.flow.run import Run, Stage
 from foopipes.flow.write_order import Turn
@@ -235,6 +235,6 @@ class CompiledStep:
         fanned_out = len(item.fanout_path) > len(run.given.fanout_path)
         return self.isolable and fanned_out and run.calls is not None and run.pipeline.continue_on_error
 
-    async def set_aside(self, error: Exception, item: Item, run: Run, *, malformed: bool = False) -> None:
+    async def set_aside(self, error: Exception, item: Item, run: Run, *, unread: Unread | None = None) -> None:
         run.counts[self.counters + FAILED] += 1
-        await run.pipeline.set_aside(StepFailure(error, item, run, self.info), self.ref, run, malformed=malformed)
+        await run.pipeline.set_aside(StepFailure(error, item, run, self.info), self.ref, run, unread=unread)

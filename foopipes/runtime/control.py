@@ -7,7 +7,7 @@ from typing import Protocol
 from foopipes.config.definitions import Project
 from foopipes.core.backend import DeadLetters
 from foopipes.core.broker import Backlog
-from foopipes.core.message import Message, StepRef
+from foopipes.core.message import Message, ReplayStep, Resume
 from foopipes.core.queue import QueueService
 from foopipes.core.record import RunRecord, StepInfo
 from foopipes.core.service import Host
@@ -90,7 +90,11 @@ class Control(Protocol):
     ) -> asyncio.Future[None]:
         """Done once durable. If replicas share the queue, `on_reply` gets the outcome, wherever it ran."""
 
-    def why_not_resumable(self, steps: Sequence[StepRef]) -> str | None: ...
+    def prepare_replay(self, message: Message, pipeline: str, addresses: Sequence[str], *, mended: bool) -> Message:
+        """For an item that was set aside. Raises `TaskError` if it cannot go on. Any thread may call it."""
+
+    def replay_steps(self, resume: Resume, pipeline: str) -> tuple[list[ReplayStep], str | None]:
+        """The steps at which such an item can go on, and why one has to be chosen, if that is so."""
 
     async def backlogs(self) -> list[Backlog]: ...
 

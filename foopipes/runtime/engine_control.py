@@ -6,12 +6,12 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from foopipes.config.definitions import Project
 from foopipes.core.backend import Backend, DeadLetters
 from foopipes.core.broker import Backlog
-from foopipes.core.message import Message, StepRef
+from foopipes.core.message import Message, ReplayStep, Resume
 from foopipes.core.queue import QueueService
 from foopipes.core.record import RunRecord, StepInfo
 from foopipes.core.task import Tap
 from foopipes.core.trigger import Outcome
-from foopipes.flow.aside import why_not_resumable
+from foopipes.flow.replay import prepared, replay_steps
 from foopipes.flow.run import Run
 from foopipes.runtime.control import Control
 from foopipes.runtime.engine import Engine
@@ -102,8 +102,11 @@ class EngineControl(Control):
         router.replies.expect(message, [pipeline], written, urgent=False).add_done_callback(on_reply)
         return written
 
-    def why_not_resumable(self, steps: Sequence[StepRef]) -> str | None:
-        return why_not_resumable(steps, self._engine.pipelines)
+    def prepare_replay(self, message: Message, pipeline: str, addresses: Sequence[str], *, mended: bool) -> Message:
+        return prepared(message, pipeline, dict(self._engine.pipelines), addresses, mended=mended)
+
+    def replay_steps(self, resume: Resume, pipeline: str) -> tuple[list[ReplayStep], str | None]:
+        return replay_steps(resume, self._engine.pipelines[pipeline], self._engine.pipelines)
 
     async def backlogs(self) -> list[Backlog]:
         return [backlog for broker in list(self._engine.subscriptions) for backlog in await broker.backlogs()]

@@ -63,7 +63,7 @@ class StoreDocument(_InStore, names="store"):
         return self._target(self.key, run) if self.key else None
 
     def run(self, item: Item, run: RunContext) -> Outputs:
-        address = self._address(self.key or stable_id(run.item_id(item), self._step))
+        address = self._address(self.key or stable_id(run.item_id(item), run.id_address(self._step)))
         return run.when_unlocked(self.service, address, partial(self.service.put, address, item.data))
 
 
