@@ -1,5 +1,7 @@
 """Looking at, replaying and dropping dead letters, wherever they are kept."""
 
+import asyncio
+import re
 from collections.abc import AsyncGenerator, Awaitable, Callable, Collection
 from contextlib import aclosing
 from functools import partial
@@ -24,6 +26,7 @@ from foopipes.admin.shapes import (
     RefusedError,
     Replayed,
     ReplayedOne,
+    ReplaySteps,
     Selection,
 )
 from foopipes.core import clock
@@ -36,6 +39,7 @@ from foopipes.runtime.control import Control
 _SHORTEST_PREFIX = 4
 _ID_LENGTH = 32
 _MOST_REASONS = 100
+_CONTROL_CHARACTER = re.compile(r"[\0-\x08\x0e-\x1f]")
 
 
 class _NotReplayableError(Exception):
@@ -88,6 +92,13 @@ class DeadLetterOffice:
             **payload(message.item, secrets, whole=whole),
         }
 
+    def steps(self, letter: DeadLetter) -> ReplaySteps:
+        resume = letter.message.envelope.resume
+        if not (resume and resume.steps and letter.pipeline and self._engine.is_enabled(letter.pipeline)):
+            return ReplaySteps(steps=[], problem=None)
+        steps, problem = self._engine.replay_steps(resume, letter.pipeline)
+        return ReplaySteps(steps=steps, problem=problem)
+
     async def drop(self, selection: Selection) -> int:
         async def agree(_letter: DeadLetter) -> bool:
             return True
@@ -95,14 +106,14 @@ class DeadLetterOffice:
         return await self._remove(selection, agree)
 
     async def replay(self, selection: Selection, edit: Edit | None = None) -> Replayed:
-        return await self._replay(selection, partial(self._send_again, edit=edit))
+        return await self._replay(selection, partial(self._send_again, edit=edit or Edit()))
 
     async def replay_one(self, id_or_prefix: str, edit: Edit, runs: Runs) -> ReplayedOne:
         answer = ReplayedOne(count=1, runId=None)
 
         async def send(letter: DeadLetter) -> None:
             if letter.pipeline:
-                answer["runId"] = (await runs.enqueue(letter.pipeline, self._next_try(letter, edit))).id
+                answer["runId"] = (await runs.enqueue(letter.pipeline, await self._next_try(letter, edit))).id
             else:
                 await self._send_again(letter, edit)
 
@@ -175,21 +186,25 @@ class DeadLetterOffice:
         real = as_text(item.data) if type(item.data) is bytes else item.data
         edited = as_text(bytes_from_json(edit.data)) if edit.binary else edit.data
         data = unmasked(edited, secrets_for(message, self._secrets).mask_value(real), real)
-        return as_bytes(data) if edit.binary else data
+        return as_bytes(data) if edit.binary and not _is_typed_row(message, edit) else data
 
-    def _next_try(self, letter: DeadLetter, edit: Edit | None) -> Message:
+    async def _next_try(self, letter: DeadLetter, edit: Edit) -> Message:
         message, resume = letter.message, letter.message.envelope.resume
-        if edit is not None and edit.data is not UNSET:
+        addresses = [edit.from_step] if isinstance(edit.from_step, str) else edit.from_step or []
+        if mended := edit.data is not UNSET:
             if digest(data := self._edited(message, edit)) != digest(message.item.data):  # it is another item
                 message = replace(message, id=stable_id(message.id, digest(data)))
             message = replace(message, item=message.item.with_data(data))
-        elif resume and resume.malformed:
+        if letter.pipeline is not None and not self._engine.is_enabled(letter.pipeline):
+            raise _NotReplayableError(f"its pipeline {letter.pipeline!r} was removed, renamed or disabled")
+        if letter.pipeline is not None and resume and resume.steps:
+            prepare = partial(self._engine.prepare_replay, message, letter.pipeline, addresses, mended=mended)
+            # A row is parsed here, and one whose quote was never closed holds the rest of its file.
+            message = await asyncio.to_thread(prepare) if resume.malformed and mended else prepare()
+        elif addresses:
+            raise _NotReplayableError("only an item that `continueOnError` set aside can be replayed from a step")
+        elif resume and resume.malformed and not mended:
             raise _NotReplayableError("its data could not be read, so it needs new data")
-        if letter.pipeline is not None:
-            if not self._engine.is_enabled(letter.pipeline):
-                raise _NotReplayableError(f"its pipeline {letter.pipeline!r} was removed, renamed or disabled")
-            if resume and (reason := self._engine.why_not_resumable(resume.steps)):
-                raise _NotReplayableError(reason)
         # The count gives a new failure a new id, which removing this letter cannot touch.
         envelope = replace(
             message.envelope,
@@ -202,8 +217,8 @@ class DeadLetterOffice:
         )
         return replace(message, envelope=envelope)
 
-    async def _send_again(self, letter: DeadLetter, edit: Edit | None) -> None:
-        engine, message = self._engine, self._next_try(letter, edit)
+    async def _send_again(self, letter: DeadLetter, edit: Edit) -> None:
+        engine, message = self._engine, await self._next_try(letter, edit)
         if letter.pipeline is not None:
             return await engine.send(message, letter.pipeline)
         try:
@@ -213,6 +228,12 @@ class DeadLetterOffice:
             raise _NotReplayableError(str(error)) from None
         except UnroutedError:
             raise _NotReplayableError(f"still no pipeline subscribes to the topic {message.topic!r}") from None
+
+
+def _is_typed_row(message: Message, edit: Edit) -> bool:
+    """Bytes that come as plain text are UTF-8, and would be garbled if they were read in the encoding of the file."""
+    resume = message.envelope.resume
+    return bool(resume and resume.layout) and isinstance(edit.data, str) and not _CONTROL_CHARACTER.search(edit.data)
 
 
 def _without_payload(letter: DeadLetter) -> DeadLetter:

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Generic, Literal, NotRequired, TypedDict, Typ
 from msgspec import UNSET, Meta, Struct
 
 from foopipes.core.errors import FoopipesError
-from foopipes.core.message import Reason
+from foopipes.core.message import Reason, ReplayStep
 from foopipes.core.record import Status
 
 T = TypeVar("T")
@@ -44,11 +44,28 @@ class Selection(Struct, forbid_unknown_fields=True):
     all: bool = False
 
 
-class Edit(Struct, forbid_unknown_fields=True):
+FromStep = Annotated[
+    Id | list[Id] | None,
+    Meta(
+        description="Where an item that was set aside goes on: an address such as `do.2`, `to.0`, or `to` for every "
+        "`to` task. A step of a calling pipeline is `id:do.2`. A list may name one step of each pipeline, and the "
+        "`to` tasks that follow it."
+    ),
+]
+
+
+class ReplaySelection(Selection, rename="camel"):
+    """The dead letters to replay: those that fit all of `ids`, `pipeline` and `ql`, or with none of those, `all`."""
+
+    from_step: FromStep = None
+
+
+class Edit(Struct, forbid_unknown_fields=True, rename="camel"):
     """New data for a replay. With `binary` it stands for bytes, and is text or `{base64}`."""
 
     data: Any = UNSET
     binary: bool = False
+    from_step: FromStep = None
 
 
 class Move(Struct, forbid_unknown_fields=True):
@@ -220,6 +237,13 @@ class Letter(Payload):
     time: Instant
     runId: str | None
     replays: int
+
+
+class ReplaySteps(TypedDict):
+    """`steps` is empty unless the letter is an item that was set aside. With a `problem`, one has to be chosen."""
+
+    steps: list[ReplayStep]
+    problem: str | None
 
 
 class Tapped(Payload, StepPlace):

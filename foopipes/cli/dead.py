@@ -79,7 +79,16 @@ def show(as_json: bool, config: Path, data_dir: Path | None, **chosen: Any) -> N
 @_choosing
 @click.option("--data", metavar="DATA", help="New data for one letter: JSON, @file or -.")
 @click.option("--binary", is_flag=True, help="Take the new data as bytes.")
-def replay(data: str | None, binary: bool, config: Path, data_dir: Path | None, **chosen: Any) -> None:
+@click.option(
+    "--from-step",
+    "addresses",
+    metavar="ADDRESS",
+    multiple=True,
+    help="Where an item that was set aside goes on, such as do.2 (counted from 0), to.0, or to for every `to` task.",
+)
+def replay(
+    data: str | None, binary: bool, addresses: tuple[str, ...], config: Path, data_dir: Path | None, **chosen: Any
+) -> None:
     """Send dead letters to their pipelines again."""
     body = _selection(**chosen)
     path = ["dead-letters:replay"]
@@ -89,6 +98,8 @@ def replay(data: str | None, binary: bool, config: Path, data_dir: Path | None, 
         content = read_body(data, binary=binary)
         body = {"data": bytes_as_json(content) if binary else msgspec.Raw(content), "binary": binary}
         path = ["dead-letters", chosen["ids"][0], "replay"]
+    if addresses:
+        body["fromStep"] = addresses
     answer = with_client(config, data_dir, lambda api: api.request("POST", *path, body=body))
     click.echo(f"replayed {counted(answer['count'], 'dead letter')}")
     if kept := answer.get("kept"):

@@ -210,6 +210,12 @@ class Operations:
         async with self._brokers():
             return self._dead.row(await self._dead.get(id))
 
+    @route("GET", "/dead-letters/{id}/steps")
+    async def get_replay_steps(self, id: str) -> shapes.ReplaySteps:
+        """The steps at which an item that was set aside can be replayed, and the one where it would go on."""
+        async with self._brokers():
+            return self._dead.steps(await self._dead.get(id))
+
     @route("DELETE", "/dead-letters/{id}", 204)
     async def drop_dead_letter(self, id: str) -> None:
         """Deletes a dead letter."""
@@ -217,15 +223,15 @@ class Operations:
 
     @route("POST", "/dead-letters/{id}/replay", 202)
     async def replay_dead_letter(self, id: str, body: shapes.Edit) -> shapes.ReplayedOne:
-        """Sends a dead letter to its pipeline again, perhaps with new data."""
+        """Sends a dead letter to its pipeline again, perhaps with new data or from another step."""
         async with self._brokers():
             return await self._dead.replay_one(id, body, self._runs)
 
     @route("POST", "/dead-letters:replay", 202, (404, 409))
-    async def replay_dead_letters(self, body: Selection) -> shapes.Replayed:
+    async def replay_dead_letters(self, body: shapes.ReplaySelection) -> shapes.Replayed:
         """Replays many dead letters. Those that cannot be replayed are kept."""
         async with self._brokers():
-            return await self._dead.replay(self._by_id(body))
+            return await self._dead.replay(self._by_id(body), shapes.Edit(from_step=body.from_step))
 
     @route("POST", "/dead-letters:drop", 200, (404, 409))
     async def drop_dead_letters(self, body: Selection) -> Count:

@@ -4,7 +4,7 @@ import { letterName, plural, runName } from "../lib/format.js";
 import { indent } from "../lib/json.js";
 import { Watch } from "../lib/live.js";
 import { link } from "../lib/route.js";
-import { button, card, exactlyWhen, facts, heading, loaded, pipelineLink } from "../parts/basics.js";
+import { button, card, exactlyWhen, facts, heading, loaded, notice, pipelineLink } from "../parts/basics.js";
 import { json } from "../parts/code.js";
 import { ask, attempt, checkedJson, dataField, toast } from "../parts/dialog.js";
 import { failingLines, failure, locate } from "../parts/failure.js";
@@ -25,27 +25,28 @@ export function deadLetterView({ id, signal, daemon: daemonWatch }) {
     if (before?.loadedAt === loadedAt) return before;
     const letter = before?.letter ?? (await get(path`dead-letters/${id}`));
     const content = before?.content ?? contentOf(letter);
-    return { letter, content, loadedAt, located: await locate(letter.error, letter.pipeline, daemonWatch.value) };
+    const way = letter.reason === "item" ? await get(path`dead-letters/${id}/steps`) : { steps: [] };
+    return { letter, content, way, loadedAt, located: await locate(letter.error, letter.pipeline, daemonWatch.value) };
   }
 
   return (daemon) =>
-    loaded(watch, ({ letter, content, located }) => [
+    loaded(watch, ({ letter, content, way, located }) => [
       heading(letterName(letter.id), {
         within: { title: "Dead letters", href: link("dead-letters") },
         actions: [
           button("Drop", () => drop(letter), { kind: "danger" }),
-          button("Edit and replay", () => edit(letter)),
-          button(
-            "Replay",
-            attempt(() => replay(letter)),
-            { kind: "primary", sign: "replay" },
-          ),
+          button("Edit and replay", () => edit(letter, way)),
+          way.steps.length > 0 && button("Choose a step", () => chooseStep(letter, way)),
+          button("Replay", way.problem ? () => chooseStep(letter, way) : attempt(() => replay(letter)), {
+            kind: "primary",
+            sign: "replay",
+          }),
         ],
       }),
       failure(letter.error),
       h(
         "div.split",
-        h("div.stack", failingLines(located, letter.time, daemon), card("Details", null, details(letter, daemon))),
+        h("div.stack", failingLines(located, letter.time, daemon), card("Details", null, details(letter, way, daemon))),
         content,
       ),
     ]);
@@ -59,12 +60,13 @@ function contentOf({ data, metadata, binary }) {
   );
 }
 
-function details(letter, daemon) {
+function details(letter, way, daemon) {
   return facts({
     Reason: REASONS[letter.reason],
     Pipeline: letter.pipeline && pipelineLink(letter.pipeline, daemon),
     Topic: letter.topic,
     Failed: exactlyWhen(letter.time),
+    "Goes on at": way.problem ? "A step that you choose" : way.steps.filter((step) => step.default).map(stepLabel).at(-1),
     Replayed: letter.replays && plural(letter.replays, "time"),
     Run: letter.runId && h("a", { href: link("runs", letter.runId) }, h("code", runName(letter.runId))),
     Id: h("code", letter.id),
@@ -77,15 +79,58 @@ async function replay(letter, body) {
   location.replace(runId ? link("runs", runId) : link("runs", "", { pipeline: letter.pipeline }));
 }
 
-function edit(letter) {
+function stepLabel({ address, task, position }) {
+  return task ? `${address} · ${task} at ${position}` : `${address} · every task of “to”`;
+}
+
+/** One list for each pipeline that the item was in. */
+function stepFields({ steps, problem }) {
+  const pipelines = [...new Set(steps.map((step) => step.pipeline))];
+  const field = (pipeline, number) => {
+    const own = steps.filter((step) => step.pipeline === pipeline);
+    const usual = own.find((step) => step.default);
+    const options = [
+      h("option", { value: "" }, usual ? `Where it stopped: ${stepLabel(usual)}` : "Choose…"),
+      own.map((step) => h("option", { value: step.address }, stepLabel(step))),
+    ];
+    const label = pipelines.length > 1 ? `Go on at, in ${pipeline}` : "Go on at";
+    return h("label.field", label, h("select", { name: `step${number}` }, options));
+  };
+  return [problem && notice("warn", `It cannot be told where this item goes on: ${problem}.`), pipelines.map(field)];
+}
+
+function chosenSteps(fields) {
+  return Object.keys(fields).flatMap((name) => (name.startsWith("step") && fields[name] ? [fields[name]] : []));
+}
+
+function chooseStep(letter, way) {
+  ask({
+    title: "Replay from a step",
+    verb: "Replay",
+    content: stepFields(way),
+    action: (fields) => replay(letter, JSON.stringify({ fromStep: chosenSteps(fields) })),
+  });
+}
+
+/** Anything else that is typed in place of bytes is JSON. */
+function standsForBytes(text) {
+  const value = JSON.parse(text);
+  return typeof value === "string" || (value?.base64 !== undefined && Object.keys(value).length === 1);
+}
+
+function edit(letter, way) {
   ask({
     title: "Edit and replay",
     verb: "Replay",
     content: [
       dataField(indent(letter.data)),
       letter.binary && h("p.muted", 'This message is bytes. Write them as a JSON string, or as {"base64": "…"}.'),
+      stepFields(way),
     ],
-    action: ({ data }) => replay(letter, `{"binary":${letter.binary},"data":${checkedJson(data)}}`),
+    action({ data, ...fields }) {
+      const binary = standsForBytes(checkedJson(data)) && letter.binary;
+      return replay(letter, `{"binary":${binary},"fromStep":${JSON.stringify(chosenSteps(fields))},"data":${data}}`);
+    },
   });
 }
 
