@@ -120,3 +120,30 @@ async def test_only_a_backlog_that_was_left_behind_can_be_moved_or_purged(serve,
         await api.inside.idle()
         assert await api.items("runs", ql="status==queued") == []
     assert project.lines("out.jsonl") == [1, 2]
+
+
+async def test_the_steps_of_an_item_are_listed_and_one_is_chosen(serve, project):
+    config = """
+    pipelines:
+      - id: main
+        when: [{ queue: in }]
+        continueOnError: true
+        do: [{ select: "$[*]" }, { assert: "False" }, { set: seen, value: true }]
+        to: [{ file: out.jsonl, append: true }]
+    """
+    async with serve(config) as api:
+        await api.settle("in", [{"n": 1}, {"n": 2}])
+        first, _ = await api.items("dead-letters")
+        way = await api.get(f"dead-letters/{first['id']}/steps")
+        assert ([step["address"] for step in way["steps"] if step["default"]], way["problem"]) == (["do.1"], None)
+    async with serve(config.replace('{ assert: "False" }, ', "")) as api:
+        way = await api.get(f"dead-letters/{first['id']}/steps")
+        assert [step["address"] for step in way["steps"]] == ["do.0", "do.1", "to", "to.0"]
+        assert way["problem"] == "that step is gone"
+        status, detail = await api.refusal("POST", f"dead-letters/{first['id']}/replay")
+        assert (status, "do.1 (set, line 5)" in detail) == (409, True)
+        await api.ok("POST", f"dead-letters/{first['id']}/replay", {"fromStep": "do.1"})
+        await api.inside.idle()
+        assert (await api.ok("POST", "dead-letters:replay", {"all": True, "fromStep": "to"}))["count"] == 1
+        await api.inside.idle()
+    assert project.lines("out.jsonl") == [{"n": 1, "seen": True}, {"n": 2}]

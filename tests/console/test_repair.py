@@ -1,6 +1,7 @@
 """Finding what failed, and putting it right."""
 
 import re
+import signal
 
 import pytest
 from playwright.async_api import expect
@@ -153,3 +154,54 @@ async def test_a_letter_that_cannot_be_replayed_says_why(console, page):
     await console.press("Drop")
     await console.press("Drop")
     await expect(page.get_by_text("No dead letters", exact=True)).to_be_visible()
+
+
+IMPORT = """
+pipelines:
+  - id: import
+    when: [{ queue: orders }]
+    continueOnError: true
+    from: [{ readfile: rows.csv, format: csv }]
+    do:
+      - { set: twice, value: "#{twice?}x" }
+      - { assert: obj.name }
+      - { set: seen, value: true }
+    to: [{ file: out.jsonl, append: true }]
+"""
+
+
+async def test_a_step_is_chosen_where_an_edit_has_taken_the_one_that_failed(console, page, project):
+    project.write("rows.csv", "sku;name\na;\n")
+    await console.open("dead-letters", IMPORT)
+    console.publish({})
+    await console.rows.click()
+    await expect(console.card("Details")).to_contain_text("do.1 · assert")
+    console.edit("      - { assert: obj.name }\n", "")
+    console.daemon.process.send_signal(signal.SIGHUP)
+    await expect(console.card("Details")).to_contain_text("A step that you choose")
+    await console.press("Replay")
+    await expect(console.dialog).to_contain_text("that step is gone")
+    await console.press("Replay")
+    await expect(console.dialog.get_by_role("alert")).to_contain_text("it was set aside at step do.1")
+    await page.get_by_label("Go on at").select_option("do.1")
+    await console.press("Replay")
+    await expect(page.get_by_text("completed", exact=True)).to_be_visible()
+    assert (project.lines("out.jsonl"), console.dead()) == ([{"sku": "a", "name": "", "twice": "x", "seen": True}], [])
+
+
+@pytest.mark.parametrize(
+    ("row", "mended"), [(b"a;b;c", '"a;Café"'), (b"a;\xe9", '"a;Café"'), (b"a;\xe9", '{"sku": "a", "name": "Café"}')]
+)
+async def test_a_row_is_mended_as_text_or_as_an_object(console, page, project, row, mended):
+    project.write("rows.csv", b"sku;name\n" + row)
+    await console.open("dead-letters", IMPORT)
+    console.publish({})
+    await console.rows.click()
+    await console.press("Edit and replay")
+    await page.get_by_label("Data (JSON)").fill('"a;b;c;d"')
+    await console.press("Replay")
+    await expect(console.dialog).to_contain_text("line 2 has 4 values")
+    await page.get_by_label("Data (JSON)").fill(mended)
+    await console.press("Replay")
+    await expect(page.get_by_text("completed", exact=True)).to_be_visible()
+    assert project.lines("out.jsonl") == [{"sku": "a", "name": "Café", "twice": "x", "seen": True}]

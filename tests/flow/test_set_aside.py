@@ -7,10 +7,10 @@ GO_ON = "continueOnError: true,"
 OUT = "{ file: out.jsonl, append: true }"
 
 
-async def replay(project, config=None, *data):
+async def replay(project, config=None, *data, **edit):
     (project.path / "out.jsonl").unlink(missing_ok=True)
     async with project.inside(config) as inside:
-        refused = (await DeadLetterOffice(inside.control).replay(Selection(all=True), Edit(*data)))["refused"]
+        refused = (await DeadLetterOffice(inside.control).replay(Selection(all=True), Edit(*data, **edit)))["refused"]
         await inside.idle()
         return project.lines("out.jsonl"), list(refused.values()), len(await inside.dead())
 
@@ -41,12 +41,6 @@ async def test_a_failure_outside_a_fan_out_or_ahead_of_collect_all_fails_the_run
     assert (flow.outputs, [letter.reason for letter in flow.dead]) == ([], ["failed"])
 
 
-async def test_replay_refuses_when_another_task_stands_at_the_step(project):
-    await project.flow("{ select: '$[*]' }, { assert: obj }", [0], options=GO_ON)
-    outputs, [reason], kept = await replay(project, "pipelines: [{ id: main, do: [{ select: '$[*]' }, log] }]")
-    assert (outputs, kept, "is now 'log'" in reason) == ([], 1, True)
-
-
 async def test_a_failed_to_task_is_replayed_alone_and_error_runs_for_its_item(project):
     config = f"""pipelines:
       - {{ id: main, when: [{{ queue: in }}], {GO_ON} do: [{{ select: '$[*]' }}],
@@ -61,7 +55,9 @@ async def test_a_malformed_row_needs_new_data_and_goes_on_after_the_reader(proje
     project.write("in.jsonl", "1\n{oops\n3\n")
     flow = await project.flow("{ readfile: in.jsonl, format: jsonl }", options=GO_ON)
     assert (flow.outputs, "line 2" in flow.dead[0].error.position) == ([1, 3], True)
-    assert await replay(project) == ([], ["its data could not be read, so it needs new data"], 1)
+    outputs, [reason], kept = await replay(project)
+    assert (outputs, kept) == ([], 1)
+    assert reason.startswith("its data could not be read, so it needs new data: in.jsonl: not valid JSON at line 2")
     assert await replay(project, None, 2) == ([2], [], 0)
 
 
