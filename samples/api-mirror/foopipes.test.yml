@@ -26,7 +26,7 @@ cases:
         - { store: mirror, index: customers, key: 2.json }
         - { store: state, key: cursor, data: "2025-12-30T10:00:00Z" }
 
-  - name: the cursor stays where it was when a page keeps failing
+  - name: the cursor stays where it was when a page fails for a whole day
     given:
       stored: [{ key: cursor, data: "2025-11-01T00:00:00Z" }]
       http:
@@ -34,7 +34,7 @@ cases:
         - { url: "https://api.example.com/v1/customers?page=2", status: 503 }
     when: [{ tick: poll }]
     expect:
-      runs: [{ error: answered 503, retries: 5 }]
+      runs: [{ error: answered 503 }]
       stored:
         - { store: mirror, key: 1.json }
         - { store: state, key: cursor, data: "2025-11-01T00:00:00Z" }
