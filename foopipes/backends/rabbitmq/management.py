@@ -16,7 +16,6 @@ import aio_pika
 from aio_pika.abc import AbstractChannel, AbstractConnection
 from aio_pika.exceptions import AMQPChannelError, ChannelNotFoundEntity, ChannelPreconditionFailed
 
-from foopipes.backends.rabbitmq.endpoint import CONNECT_SECONDS
 from foopipes.backends.rabbitmq.layout import QueueSpec
 from foopipes.backends.rabbitmq.sockets import Sockets
 from foopipes.backends.rabbitmq.stream import SHUTDOWN_SECONDS, AmqpSocket
@@ -178,7 +177,7 @@ class Management:
         is_usable = socket is self._opened_beside and self._channels_left
         if connection is None or not (is_usable and connection.connected.is_set()):
             self._disconnect()
-            connection = await aio_pika.connect(endpoint.url, ssl_context=await endpoint.tls(), timeout=CONNECT_SECONDS)
+            connection = await aio_pika.connect(endpoint.url, ssl_context=await endpoint.tls())
             self._connection, self._opened_beside, self._channels_left = connection, socket, _CHANNELS_PER_CONNECTION
         if self._channel is None:
             self._channel = await connection.channel(publisher_confirms=False)
