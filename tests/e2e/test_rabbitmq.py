@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 import textwrap
 
 import pytest
@@ -53,6 +54,31 @@ def test_a_batch_job_runs_what_was_published_and_deferred_while_it_was_down(shop
     log = shop.project.run_until_idle().stderr
     assert sorted(shop.project.lines("out"), key=str) == [1, 2, "later"]
     assert ("Traceback" in log, shop.project.dead()) == (False, [])
+
+
+def test_an_unrouted_message_is_kept_and_replayed_once_it_has_a_subscriber(shop):
+    relay = "- { id: relay, when: [{ queue: first }], to: [{ publish: in }] }"
+    shop.config(relay)
+    shop.project.publish("first", 1)
+    shop.project.run_until_idle(code=None)
+    assert [(letter["reason"], letter["data"]) for letter in shop.project.dead()] == [("unrouted", 1)]
+    shop.config(f"{relay}\n{COPY}")
+    shop.project.cli("dead", "replay", "--all")
+    shop.project.run_until_idle()
+    assert (shop.project.lines("out"), shop.project.dead()) == ([1], [])
+
+
+@pytest.mark.parametrize(("option", "value"), [("await", "true"), ("defer", "1s")])
+def test_await_and_defer_are_refused_by_name_where_nothing_is_declared(shop, option, value):
+    shop.project.config(f"""
+        services: {{ theirs: {QUEUE[:-1]}, declare: false }} }}
+        pipelines:
+          - {{ id: main, do: [{{ publish: out, service: theirs, {option}: {value} }}] }}
+          - {{ id: other, when: [{{ queue: out, service: theirs }}] }}
+    """)
+    refused = shop.project.cli("invoke", "main", code=None)
+    assert refused.returncode
+    assert re.search(f"`{option}`.*declare: false", refused.stderr)
 
 
 def test_a_failed_message_from_another_client_is_replayed_with_its_headers(shop):

@@ -63,6 +63,7 @@ async def test_a_daemon_runs_all_that_was_left(project, server, folder):
     copy_data(folder, project.path / ".foopipes")
     await asyncio.to_thread(project.cli, "dead", "replay", "--pipeline", "failing")
     async with project.inside(mode="until-idle") as inside:
+        inside.control.pause("queued", False)
         await inside.idle()
         assert [(letter.reason, letter.message.item.data) for letter in await inside.dead()] == [("unrouted", 4)]
     assert project.lines("queued.jsonl") == [

@@ -33,7 +33,7 @@ class RabbitBroker(Broker):
 
     async def write(self, batch: Sequence[Outgoing]) -> list[Exception | None]:
         sockets = self._client.sockets
-        await sockets.until(lambda: (sockets.connected and sockets.bound) or sockets.down)
+        await sockets.until(lambda: (sockets.connected and sockets.bound and not sockets.blocked) or sockets.down)
         if sockets.down:
             raise OutageError(f"{sockets.endpoint.title} is out of reach")
         outcomes: list[Exception | None] = [None] * len(batch)

@@ -103,6 +103,9 @@ class Inbox:
                     await outlast_deletion()
                     sockets.on_topology_lost()
                 if exclusive and "in exclusive use" in str(error):
+                    if not await self._consumers_of(queue):
+                        advice = "a classic queue with a single active consumer takes no exclusive one"
+                        raise BrokerError(f"{error}, though it has no consumer; {advice}", error.code) from None
                     sockets.supervisor.recovered(what)
                     await asyncio.sleep(_STANDBY_SECONDS)
                 elif "timed out" in str(error) and error.code:
@@ -115,8 +118,12 @@ class Inbox:
         channel.on_message, channel.on_end = self._arrive, partial(self._abandon, channel)
         self._consuming.add(channel)  # first, since messages arrive before the request returns
         await channel.consume(queue, self._prefetch, exclusive=exclusive)
-        if exclusive and (found := await self._client.management.count(queue)) and found.consumers > 1:
+        if exclusive and await self._consumers_of(queue) > 1:
             log.warning("%r has other consumers, so order is kept only if it has a single active consumer", queue)
+
+    async def _consumers_of(self, queue: str) -> int:
+        """Only to tell the user. Either way the broker has decided who consumes."""
+        return found.consumers if (found := await self._client.management.count(queue)) else 0
 
     def _arrive(self, message: AmqpMessage) -> None:
         if message.redelivered and self._orphans.adopt(message):

@@ -127,10 +127,11 @@ class Publisher:
         try:
             while not await channel.wait_for(confirmed, ANSWER_SECONDS):
                 supervisor.report(channel, f"cannot publish: {NO_ANSWER}")
-            self._idle.append(channel)
         finally:
             supervisor.recovered(channel)
-            if not confirmed.done():
+            if confirmed.done():
+                self._idle.append(channel)
+            else:
                 channel.close()
 
     def _blame(self, suspects: list[AmqpPublish], waiting: deque[AmqpPublish], error: BrokerError) -> None:

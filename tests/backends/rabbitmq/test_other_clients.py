@@ -216,6 +216,12 @@ class TestDeclaringNothing:
             replica.consume()
         await eventually(lambda: "only if it has a single active consumer" in caplog.text)
 
+    async def test_a_queue_that_takes_no_exclusive_consumer_is_named(self, node, channel, group):
+        await channel.declare_queue(f"single-{group}", durable=True, arguments={"x-single-active-consumer": True})
+        await node.subscribe({"first": Subscription((), (f"single-{group}",), lock="first")})
+        node.consume()
+        await eventually(lambda: "takes no exclusive one" in (node.service.problem or ""))
+
     async def test_a_missing_exchange_is_named_and_waited_for(self, node, channel, group):
         await channel.exchange_delete(group)
         publishing = node.publish(message(1))
