@@ -1,6 +1,5 @@
 """Every release must open what all earlier ones left in RabbitMQ, whole. Never rewrite what is kept here."""
 
-import asyncio
 import base64
 import json
 import shutil
@@ -9,6 +8,8 @@ from pathlib import Path
 
 import pytest
 
+from foopipes.admin.dead import DeadLetterOffice
+from foopipes.admin.shapes import Selection
 from foopipes.api import Subscription, UnroutedError, clock
 from foopipes.backends.rabbitmq import RabbitMq
 from foopipes.backends.rabbitmq.layout import DELAY_STEPS, Layout
@@ -61,9 +62,9 @@ async def test_a_daemon_runs_all_that_was_left(project, server, folder):
     project.config((HERE / "broker.yml").read_bytes())
     project.env.update(AMQP=server.url, MENDED="true", RATE="1000/s")
     copy_data(folder, project.path / ".foopipes")
-    await asyncio.to_thread(project.cli, "dead", "replay", "--pipeline", "failing")
     async with project.inside(mode="until-idle") as inside:
         inside.control.pause("queued", False)
+        assert (await DeadLetterOffice(inside.control).replay(Selection(pipeline="failing")))["count"] == 1
         await inside.idle()
         assert [(letter.reason, letter.message.item.data) for letter in await inside.dead()] == [("unrouted", 4)]
     assert project.lines("queued.jsonl") == [

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 
 import aio_pika
 from aio_pika.abc import AbstractChannel, AbstractConnection
+from aio_pika.connection import make_url
 from aio_pika.exceptions import AMQPChannelError, ChannelNotFoundEntity, ChannelPreconditionFailed
 
 from foopipes.backends.rabbitmq.layout import QueueSpec
@@ -177,8 +178,10 @@ class Management:
         is_usable = socket is self._opened_beside and self._channels_left
         if connection is None or not (is_usable and connection.connected.is_set()):
             self._disconnect()
-            connection = await aio_pika.connect(endpoint.url, ssl_context=await endpoint.tls())
+            # Kept before it connects, since one that fails to must be closed too.
+            connection = aio_pika.Connection(make_url(endpoint.url), ssl_context=await endpoint.tls())
             self._connection, self._opened_beside, self._channels_left = connection, socket, _CHANNELS_PER_CONNECTION
+            await connection.connect()
         if self._channel is None:
             self._channel = await connection.channel(publisher_confirms=False)
             self._channels_left -= 1

@@ -12,7 +12,7 @@ from foopipes.backends.rabbitmq.wire import BrokerError
 
 T = TypeVar("T")
 
-_CONNECT, _BLOCKED = "connect", "blocked"
+_CONNECT, _BLOCKED = "be used", "blocked"
 _RETRY_SECONDS = 0.05
 
 
