@@ -10,6 +10,8 @@ from foopipes.backends.rabbitmq.messages import write_packet
 from foopipes.backends.rabbitmq.publisher import AmqpPublish
 from foopipes.backends.rabbitmq.source import RabbitSource, queues_of
 
+_OUT_OF_REACH = "publishes wait until RabbitMQ can be reached"
+
 
 class RabbitBroker(Broker):
     def __init__(self, client: RabbitClient) -> None:
@@ -35,7 +37,7 @@ class RabbitBroker(Broker):
         sockets = self._client.sockets
         await sockets.until(lambda: (sockets.connected and sockets.bound and not sockets.blocked) or sockets.down)
         if sockets.down:
-            raise OutageError(f"{sockets.endpoint.title} is out of reach")
+            raise OutageError(_OUT_OF_REACH)
         outcomes: list[Exception | None] = [None] * len(batch)
         copies: list[AmqpPublish] = []
         owners: list[int] = []
@@ -46,7 +48,11 @@ class RabbitBroker(Broker):
                     owners.append(index)
             except TaskError as error:
                 outcomes[index] = error
-        for index, outcome in zip(owners, await self._client.publisher.write(copies), strict=True):
+        try:
+            written = await self._client.publisher.write(copies)
+        except OutageError:
+            raise OutageError(_OUT_OF_REACH) from None
+        for index, outcome in zip(owners, written, strict=True):
             if outcome:
                 outcomes[index] = outcome
         return outcomes

@@ -206,10 +206,12 @@ class AmqpChannel:
             self._answer(Method.GET_OK, b"")
         elif method == Method.CANCEL:
             self.close(BrokerError("the queue was deleted or is down, or an acknowledgement timed out", NOT_FOUND))
-        elif method == Method.CANCEL + 1:
+        elif method == Method.CANCEL + 1 and not self.closed.done():
             self._send(method_frame(self._number, Method.CLOSE_CHANNEL, NORMAL_CLOSE))
         elif method == Method.CLOSE_CHANNEL:
-            self._send(method_frame(self._number, method + 1))
+            # A `consumer_timeout` repeats its close until it is answered, and a second answer ends the connection.
+            if not self.closed.done():
+                self._send(method_frame(self._number, method + 1))
             self.closed_by_broker(BrokerError(read_short_text(payload, 6)[0], int.from_bytes(payload[4:6])))
         elif method == Method.CLOSE_CHANNEL + 1:
             self.closed_by_broker(BrokerError("the channel was closed"))

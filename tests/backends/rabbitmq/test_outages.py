@@ -105,6 +105,22 @@ async def test_a_run_may_outlast_the_brokers_patience(node, rabbitmq, caplog):
     await becomes(node.waiting, {})
 
 
+async def test_a_timeout_that_is_answered_late_ends_its_channel_alone(link, node, rabbitmq, caplog):
+    await node.publish_all(["slow"])
+    with rabbitmq.consumer_timeout(1):
+        source = node.consume()
+        [slow] = await take(source, 1)
+        link.stall()
+        before = rabbitmq.log.count("has timed out waiting")
+        await eventually(lambda: rabbitmq.log.count("has timed out waiting") >= before + 2)
+    link.mend()
+    await eventually(lambda: "timed out" in caplog.text)
+    source.ack(slow.tag)
+    await node.publish_all(["next"])
+    assert data_of(await take(source, 1)) == ["next"]
+    assert "cannot be used" not in caplog.text
+
+
 async def test_a_silent_link_is_noticed_and_loses_nothing(link, arguments, rig):
     arguments["url"] += "?heartbeat=1"
     node = await Node.start(rig)
