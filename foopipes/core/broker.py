@@ -4,7 +4,7 @@ A broker moves bytes. Decoding, batching, retries, ordering, dead letters and `a
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 from msgspec import Struct
@@ -52,6 +52,9 @@ class Delivery(Struct):
 class Source(ABC):
     """One pipeline's messages, oldest first. It outlasts any number of reconnections."""
 
+    on_revoked: Callable[[], Iterable[Any]] = tuple
+    """Set by the runtime, for when `Subscription.lock` is lost. Gives up what has not started, and gives its tags."""
+
     @abstractmethod
     async def read(self, most: int) -> list[Delivery]:
         """Waits for at least one, and keeps a batch to a few MiB unless it is one message. Safe to cancel."""
@@ -61,7 +64,7 @@ class Source(ABC):
         """Forgets the message soon. If that is cut short the message comes again, which is allowed."""
 
     def widen(self, resting: int) -> None:  # noqa: B027
-        """This many of its messages wait to be tried again. A source with a prefetch delivers as many more."""
+        """This many of its messages wait to be tried again. A source with a prefetch then delivers past it."""
 
     @abstractmethod
     async def flush(self) -> None:

@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import Callable, Iterator
 
 from foopipes.core import clock
+from foopipes.core.broker import Source
 from foopipes.runtime.job import Job
 
 # A backlog arrives in several batches, and all of it is one burst however old it is.
@@ -35,6 +36,13 @@ class Lanes:
         del self._behind[job.lane]
         return None
 
+    def withdraw(self, source: Source) -> list[Job]:
+        """Those from this source that wait for their turn."""
+        withdrawn = [job for jobs in self._behind.values() for job in jobs if job.source is source]
+        self._behind = {lane: deque(j for j in jobs if j.source is not source) for lane, jobs in self._behind.items()}
+        self.waiting -= len(withdrawn)
+        return withdrawn
+
     def clear(self) -> Iterator[Job]:
         behind, self._behind, self.waiting = self._behind, {}, 0
         return (job for jobs in behind.values() for job in jobs)
@@ -59,11 +67,13 @@ class Bursts:
         self._last[job.lane] = job, asyncio.get_running_loop().call_later(delay, self._paused, job.lane)
         return replaced
 
-    def clear(self) -> Iterator[Job]:
-        last, self._last = self._last, {}
-        for job, timer in last.values():
-            timer.cancel()
-            yield job
+    def withdraw(self, source: Source | None = None) -> Iterator[Job]:
+        """Those from this source, or all."""
+        for job, timer in list(self._last.values()):
+            if source in (None, job.source):
+                del self._last[job.lane]
+                timer.cancel()
+                yield job
 
     def _paused(self, lane: bytes | None) -> None:
         self._on_pause(self._last.pop(lane)[0])

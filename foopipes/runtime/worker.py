@@ -169,6 +169,7 @@ class Worker:
             return []
 
         environment.sources.add(source := await retrying(subscribe))
+        source.on_revoked = partial(self._withdraw, source)
         try:
             while True:
                 while (wanted := self._wanted()) <= 0:
@@ -197,6 +198,20 @@ class Worker:
             self._gate.hold(job.size)
             self._admit(job)
         self.wake()
+
+    def _withdraw(self, source: Source) -> list[Any]:
+        """Another replica may be running these now, and going past them."""
+        jobs = [*self._lanes.withdraw(source), *self._bursts.withdraw(source)]
+        for job in [self._ready.popleft() for _ in range(len(self._ready))]:
+            if job.source is not source:
+                self._ready.append(job)
+                continue
+            jobs.append(job)
+            if job.lane is not None and (following := self._lanes.leave(job)):
+                self._ready.append(following)
+        self._gate.release(sum(job.size for job in jobs))
+        self.wake()
+        return [each.tag for job in jobs for each in (job, *job.absorbed) if each.source is source]
 
     def _admit(self, job: Job) -> None:
         definition = self.pipeline.definition
@@ -311,7 +326,7 @@ class Worker:
         for intake in self._intakes:
             intake.cancel()
         self._closing = [task for task in (*self._closing, *self._intakes) if not task.done()]
-        waiting = [*self._ready, *self._lanes.clear(), *self._bursts.clear()]
+        waiting = [*self._ready, *self._lanes.clear(), *self._bursts.withdraw()]
         for job in waiting:
             self._gate.release(job.size)
         jobs = [*self._cut_short, *self.running, *waiting]

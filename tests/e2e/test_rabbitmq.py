@@ -8,9 +8,10 @@ import textwrap
 import pytest
 
 from foopipes.api import new_id
+from tests.support.held import HELD, Held
 from tests.support.link import Link
 from tests.support.rabbitmq import outsider, publish, rabbitmq  # noqa: F401
-from tests.support.waiting import wait_until
+from tests.support.waiting import eventually, wait_until
 
 QUEUE = '{ type: rabbitmq, url: "${AMQP}", exchange: "${GROUP}", group: "${GROUP}" }'
 COPY = "- { id: copy, when: [{ queue: in }], to: [{ file: out, append: true }] }"
@@ -184,3 +185,31 @@ def test_a_bridge_between_someone_elses_queues_keeps_its_failures_locally(shop):
     received = asyncio.run(receive())
     assert (json.loads(received.body), received.headers["via"]) == ({"to": target}, "bridge")
     assert [letter["data"] for letter in shop.project.dead()] == [{"to": "nowhere"}]
+
+
+async def test_messages_that_wait_to_retry_do_not_fill_the_prefetch(shop):
+    step = "{ assert: obj.ok, retries: 1, retryInterval: 1h }"
+    shop.config(f"- {{ when: [{{ queue: in }}], semaphore: 2, do: [{step}], to: [{{ file: out, append: true }}] }}")
+    async with shop.project.inside() as inside:
+        await inside.publish("in", *[{"ok": False}] * 20, {"ok": 1})
+        await eventually(lambda: shop.project.lines("out") == [{"ok": 1}])
+        await inside.publish("in", {"ok": 2})
+        await eventually(lambda: len(shop.project.lines("out")) == 2)
+
+
+async def test_a_replica_that_loses_its_lock_starts_nothing_that_it_had_taken(shop):
+    held, out = Held(shop.project), "to: [{ file: out, append: true }]"
+    shop.config(f"- {{ id: a, when: [{{ queue: in }}], orderBy: one, do: [{{ held: '#{{$}}' }}], {out} }}\n{HELD}")
+    with Link(shop.server.url) as link:
+        shop.project.env["AMQP"] = link.url
+        async with shop.project.inside() as inside:
+            await inside.publish("in", 1, 2, 3)
+            await eventually(lambda: inside.engine.workers["a"].waiting == 2)
+            link.cut()
+            await eventually(lambda: not inside.engine.workers["a"].waiting)
+            held.release(1, 2, 3)
+            await eventually(lambda: inside.records)
+            assert held.arrivals == [1]
+            link.mend()
+            await eventually(lambda: len(shop.project.lines("out")) == 3)
+    assert held.arrivals == [1, 2, 3]

@@ -16,6 +16,7 @@ from foopipes.backends.rabbitmq.layout import DELAY_STEPS, Layout
 from foopipes.testing.queue_node import Node, take
 from foopipes.testing.rig import Rig
 from tests.support.rabbitmq import RawClient, new_server, outsider
+from tests.support.waiting import eventually
 
 HERE = Path(__file__).parent
 
@@ -32,7 +33,7 @@ def kept(folder):
 
 @pytest.fixture
 async def server(kept):
-    """Two hours on: what was deferred has left its delay queue, and the unrouted letter has not expired."""
+    """Two hours on: what was deferred has left its delay queue."""
     server = new_server()
     async with outsider(server.url) as channel:
         await channel.declare_exchange("stored", "topic", durable=True)
@@ -97,3 +98,20 @@ def test_its_delay_queues_are_declared_as_they_were(kept):
     layout = Layout("stored", "stored", "quorum", declare=True)
     assert delays
     assert delays == dict(map(layout.delay, DELAY_STEPS[: len(delays)]))
+
+
+async def test_its_unrouted_letters_leave_the_queue_in_which_they_would_expire(server, tmp_path):
+    async def ready(queue):
+        async with outsider(server.url) as channel:
+            return (await channel.get_queue(f"stored:{queue}")).declaration_result.message_count
+
+    async def has_moved():
+        return (await ready("unrouted"), await ready("dead")) == (0, before + 1)
+
+    before = await ready("dead")
+    rig = Rig(lambda: RabbitMq(url=server.url, group="stored", exchange="stored"), tmp_path)
+    try:
+        await Node.start(rig, 0, {})
+        await eventually(has_moved)
+    finally:
+        await rig.close()

@@ -18,6 +18,8 @@ from foopipes.backends.rabbitmq.topology import OpenServices, Topology
 
 
 class RabbitBackend(RabbitBroker, Backend):
+    dead_letters: RabbitDeadLetters
+
     def __init__(self, client: RabbitClient, service: str, host: Host) -> None:
         super().__init__(client)
         self.on_reply = lambda reply: None
@@ -68,6 +70,7 @@ class RabbitBackend(RabbitBroker, Backend):
     async def _put_in_force(self) -> None:
         await self._topology.subscribe(self._subscriptions)
         self._delays.start()
+        self.dead_letters.rescue_unrouted()
 
     def _copies(self, outgoing: Outgoing) -> list[AmqpPublish]:
         packet = outgoing.packet

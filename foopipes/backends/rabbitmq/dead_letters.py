@@ -9,7 +9,8 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iter
 from functools import partial
 from typing import IO, NamedTuple
 
-from foopipes.api import DeadLetter, DeadLetters, LimitError, clock, limits, pack_letter, unpack_letter
+from foopipes.api import DeadLetter, DeadLetters, LimitError, pack_letter, unpack_letter
+from foopipes.backends.rabbitmq.backlog import move_backlog
 from foopipes.backends.rabbitmq.channel import AmqpMessage
 from foopipes.backends.rabbitmq.client import RabbitClient
 from foopipes.backends.rabbitmq.messages import OWN, TIME
@@ -35,16 +36,25 @@ class _Label(NamedTuple):
 class RabbitDeadLetters(DeadLetters):
     def __init__(self, client: RabbitClient) -> None:
         self._client = client
-        self._queues = client.layout.dead, client.layout.unrouted
+        self._queue = client.layout.dead
+        self._rescuing: asyncio.Task[None] | None = None
         self._counts: dict[str | None, int] = {}
         self._counts_hold_for: object = None
+
+    def rescue_unrouted(self) -> asyncio.Future[None]:
+        """Once for each process, moves in the letters that would expire in an older release's queue."""
+
+        async def move() -> None:
+            await move_backlog(self._client, self._client.layout.expiring_unrouted, self._queue)
+
+        self._rescuing = self._rescuing or self._client.supervisor.keep_running("keep the unrouted letters", move)
+        return asyncio.shield(self._rescuing)
 
     async def add(self, letter: DeadLetter) -> None:
         headers = {TIME: float(letter.time), _PIPELINE: letter.pipeline}
         properties = write_properties(Properties(_CONTENT_TYPE, headers=headers, message_id=letter.id))
-        queue = self._queues[letter.reason == "unrouted"]
         try:
-            await self._client.publisher.put(to_queue(queue, properties, pack_letter(letter)))
+            await self._client.publisher.put(to_queue(self._queue, properties, pack_letter(letter)))
         except LimitError as error:
             log.warning("the dead letter %s is kept in the data folder: %s", letter.id, error)
             await self._client.data.backend.dead_letters.add(letter)
@@ -84,8 +94,9 @@ class RabbitDeadLetters(DeadLetters):
 
     async def counts(self) -> dict[str | None, int]:
         """Reads the letters again only if their number has changed, or after some minutes."""
-        sizes = [await self._client.management.ready_in(queue.name) for queue in self._queues]
-        if (now := (sizes, time.monotonic() // _COUNTS_LAST_SECONDS)) != self._counts_hold_for:
+        await self.rescue_unrouted()
+        size = await self._client.management.ready_in(self._queue.name)
+        if (now := (size, time.monotonic() // _COUNTS_LAST_SECONDS)) != self._counts_hold_for:
             pipelines: dict[str, str | None] = {}
 
             def note(label: _Label, _: AmqpMessage) -> bool:
@@ -118,6 +129,7 @@ class RabbitDeadLetters(DeadLetters):
 
     async def _visit(self, discards: Callable[[_Label, AmqpMessage], bool]) -> None:
         """A letter is visited again if the connection is lost on the way."""
+        await self.rescue_unrouted()
         await self._client.sockets.retry_forever("read the dead letters", partial(self._visit_once, discards))
 
     async def _visit_once(self, discards: Callable[[_Label, AmqpMessage], bool]) -> None:
@@ -125,26 +137,24 @@ class RabbitDeadLetters(DeadLetters):
             if (label := _label_of(message)) and discards(label, message):
                 tags.append(message.tag)
 
+        tags: list[int] = []
         async with self._client.locks.hold("dead") as lock:
-            for queue in self._queues:
-                tags: list[int] = []
-                await self._client.management.declare(queue)
-                async with lock.channel() as channel:
-                    await check_out(channel, queue.name, visit)
-                    for tag in tags:
-                        channel.ack(tag)
-                    if tags:
-                        # The broker answers a get once the acknowledgements before it are stored.
-                        await channel.get(queue.name)
+            await self._client.management.declare(self._queue)
+            async with lock.channel() as channel:
+                await check_out(channel, self._queue.name, visit)
+                for tag in tags:
+                    channel.ack(tag)
+                if tags:
+                    # The broker answers a get once the acknowledgements before it are stored.
+                    await channel.get(self._queue.name)
 
 
 def _label_of(message: AmqpMessage) -> _Label | None:
-    """None for what is no letter, or has expired behind a newer one."""
+    """None for what is no letter."""
     properties = read_properties(message.properties)
     if properties.content_type != _CONTENT_TYPE:
         return None
-    label = _Label(properties.headers[TIME], properties.message_id, properties.headers.get(_PIPELINE))
-    return None if label.pipeline is None and label.time + limits.UNROUTED_SECONDS < clock.now() else label
+    return _Label(properties.headers[TIME], properties.message_id, properties.headers.get(_PIPELINE))
 
 
 def _letters(spool: IO[bytes], places: dict[_Label, tuple[int, int]]) -> Iterator[DeadLetter]:

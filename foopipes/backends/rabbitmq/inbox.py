@@ -2,12 +2,13 @@
 
 import asyncio
 import logging
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 from functools import partial
 
+from foopipes.api import is_set_within
 from foopipes.backends.rabbitmq.buffer import SpillBuffer
-from foopipes.backends.rabbitmq.channel import AmqpChannel, AmqpMessage
+from foopipes.backends.rabbitmq.channel import MAX_PREFETCH, AmqpChannel, AmqpMessage
 from foopipes.backends.rabbitmq.client import RabbitClient
 from foopipes.backends.rabbitmq.locks import TokenLock
 from foopipes.backends.rabbitmq.management import outlast_deletion
@@ -18,10 +19,13 @@ from foopipes.backends.rabbitmq.wire import NOT_FOUND, RESOURCE_ERROR, BrokerErr
 log = logging.getLogger(__name__)
 
 _STANDBY_SECONDS = 2
+_POLL_SECONDS = 0.1
 
 
 class Inbox:
-    def __init__(self, client: RabbitClient, prefetch: int) -> None:
+    def __init__(self, client: RabbitClient, prefetch: int, on_revoked: Callable[[], Iterable[AmqpMessage]] = tuple) -> None:
+        self._on_revoked = on_revoked
+        self._resting = 0
         self._client = client
         self._prefetch = prefetch
         self._feeds: list[asyncio.Task[None]] = []
@@ -45,10 +49,17 @@ class Inbox:
     async def take(self, most: int) -> list[AmqpMessage]:
         while not self._buffer:
             self._arrived.clear()
-            await self._arrived.wait()
+            if self._resting and len(self._in_hand) >= self._prefetch:
+                await self._take_past_prefetch()
+            else:
+                await self._arrived.wait()
         batch = self._buffer.take(most)
         self._in_hand.update(batch)
         return batch
+
+    def widen(self, resting: int) -> None:
+        self._resting = resting
+        self._arrived.set()
 
     def ack(self, message: AmqpMessage) -> None:
         self._in_hand.remove(message)
@@ -69,6 +80,14 @@ class Inbox:
         self._stop()
         await self._client.sockets.wait_on_shutdown(*closing, *self._feeds)
 
+    async def _take_past_prefetch(self) -> None:
+        """A consumer's prefetch is fixed, but a get ignores it. Someone else's queue may refuse gets."""
+        for channel in list(self._consuming):
+            if self._client.layout.owns(channel.queue) and len(self._in_hand) < MAX_PREFETCH + self._prefetch:
+                with suppress(BrokerError):
+                    await channel.get(channel.queue)
+        await is_set_within(self._arrived, _POLL_SECONDS)
+
     def _stop(self) -> None:
         for channel in list(self._consuming):
             channel.close()
@@ -83,6 +102,12 @@ class Inbox:
                     await asyncio.shield(lock.lost)
                 finally:
                     feed.cancel()
+                for message in self._on_revoked():
+                    self._give_up(message)
+
+    def _give_up(self, message: AmqpMessage) -> None:
+        self._in_hand.remove(message)
+        self._orphans.forget(message)
 
     def _start_feed(self, queue: str, lock: TokenLock | None, *, exclusive: bool = False) -> asyncio.Task[None]:
         what = f"consume the queue {queue!r}"

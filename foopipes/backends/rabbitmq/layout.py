@@ -6,7 +6,7 @@ They are a stored format: the broker refuses to declare a queue again with other
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from foopipes.api import FoopipesError, limits, stable_id
+from foopipes.api import FoopipesError, stable_id
 
 MAX_NAME_BYTES = 255
 MAX_GROUP_BYTES = 160
@@ -50,8 +50,9 @@ class Layout:
         return self._own("dead")
 
     @property
-    def unrouted(self) -> QueueSpec:
-        return self._own("unrouted", {"x-message-ttl": limits.UNROUTED_SECONDS * 1000})
+    def expiring_unrouted(self) -> str:
+        """Where 0.1.0 kept unrouted letters, for 7 days."""
+        return f"{self.group}:unrouted"
 
     @property
     def due(self) -> QueueSpec:

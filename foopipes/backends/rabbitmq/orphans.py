@@ -37,6 +37,13 @@ class Orphans:
             self._until[message] = time.monotonic() + seconds
             message.properties = message.body = b""
 
+    def forget(self, message: AmqpMessage) -> None:
+        """Its redelivery is to run."""
+        if self._until.pop(message, None):
+            self._by_content[key := _key(message)].remove(message)
+            if not self._by_content[key]:
+                del self._by_content[key]
+
     def adopt(self, redelivery: AmqpMessage) -> bool:
         """Says whether it is an orphan's. It is then acknowledged when that is, which may be now."""
         if not self._by_content or (key := _key(redelivery)) not in self._by_content:

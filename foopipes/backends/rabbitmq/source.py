@@ -25,7 +25,7 @@ def queues_of(layout: Layout, pipeline: str, subscription: Subscription) -> list
 class RabbitSource(Source):
     def __init__(self, client: RabbitClient, pipeline: str, prefetch: int, on_close: Callable[[], None]) -> None:
         # Half as many again keep a busy pipeline fed, and a pipeline that runs one at a time hoards none.
-        self.inbox = Inbox(client, max(1, prefetch + prefetch // 2))
+        self.inbox = Inbox(client, max(1, prefetch + prefetch // 2), lambda: self.on_revoked())
         self._client = client
         self._pipeline = pipeline
         self._own_queue = client.layout.pipeline(pipeline).name
@@ -63,6 +63,9 @@ class RabbitSource(Source):
             forgetting.add_done_callback(lambda _: self.inbox.ack(tag))
         else:
             self.inbox.ack(tag)
+
+    def widen(self, resting: int) -> None:
+        self.inbox.widen(resting)
 
     async def flush(self) -> None:
         if self._forgetting:

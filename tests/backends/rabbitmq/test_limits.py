@@ -108,12 +108,12 @@ async def test_replicas_that_browse_at_once_each_see_every_letter(node):
     assert sum(await asyncio.gather(*(each.queue.dead_letters.remove(agree) for each in (node, other)))) == 50
 
 
-async def test_unrouted_letters_expire_and_others_do_not(node):
+async def test_no_letter_expires(node):
     await node.queue.dead_letters.add(DeadLetter.unrouted(message("unrouted", "nobody"), "queue"))
     await node.queue.dead_letters.add(letter("failed"))
-    later = clock.now() + limits.UNROUTED_SECONDS + 1
+    later = clock.now() + 365 * 86400
     with clock.replaced(lambda: later):
-        assert await kept(node) == ["failed"]
+        assert await kept(node) == ["unrouted", "failed"]
 
 
 async def test_each_of_many_mixed_messages_is_routed_or_refused(node):
