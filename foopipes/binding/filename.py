@@ -43,6 +43,7 @@ def _compile(written: Written, namespaces: Namespaces, *, of_file: bool) -> str 
         return skeleton
     climbs, anchored = _climbs(skeleton), bool(PurePath(skeleton.replace("\0", "x")).anchor)
     folder = posixpath.dirname(skeleton.partition("\0")[0])
+    has_extension = "." in posixpath.basename(skeleton.rpartition("\0")[2])
 
     def render(item: Item, run: RunContext) -> BoundName:
         values = [binding.text(item, run) for binding in template.bindings]
@@ -58,7 +59,7 @@ def _compile(written: Written, namespaces: Namespaces, *, of_file: bool) -> str 
             raise BindingError(f"{written.text} gives an empty file name")
         elif "/." in f"/{name}" and _leads_to_hidden(name, skeleton, values):
             fault = "leads to a hidden file or folder"
-        return BoundName(name, folder, fault and f"{written.text} gives {name[:200]!r}, which {fault}")
+        return BoundName(name, folder, fault and f"{written.text} gives {name[:200]!r}, which {fault}", has_extension)
 
     return Bound(render, template.reads)
 

@@ -19,10 +19,11 @@ class BoundName(str):
     """The folders at its start that were written out."""
     refusal: str | None
     """Why it may not be used, unless it names the file that triggered the run."""
+    has_written_extension: bool
 
-    def __new__(cls, name: str, folder: str, refusal: str | None = None) -> Self:
+    def __new__(cls, name: str, folder: str, refusal: str | None = None, has_written_extension: bool = False) -> Self:
         self = super().__new__(cls, name)
-        self.folder, self.refusal = folder, refusal
+        self.folder, self.refusal, self.has_written_extension = folder, refusal, has_written_extension
         return self
 
 
