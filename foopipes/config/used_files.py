@@ -31,8 +31,9 @@ def own_files_of(project: Project, data: Path) -> OwnFiles:
         used=[
             *project.namespaces.secrets.files.copy(),
             *(project.folder / name for name in certificates if isinstance(name, str)),
-            *(file for step in steps for file in finder.command_files(step)),
+            *(file for step in steps for file in finder.program(step)),
         ],
+        arguments=[file for step in steps for file in finder.arguments(step)],
         written_keys={key for step in steps if (key := finder.written_key(step))},
         watched={name: project.folder / vars(s)["path"] for name, s in services.items() if "filewatcher" in s.names},
     )
@@ -56,11 +57,13 @@ class _Finder:
         self._namespaces = project.namespaces
         self._environment = Environment(project.namespaces.env, project.folder, project.namespaces.secrets)
 
-    def command_files(self, step: Table) -> Iterator[Path]:
-        if not (program := _value(step, "command")):
-            return
-        if "/" in (name := self._text(program).replace("\\", "/")) and _BOUND not in name:
+    def program(self, step: Table) -> Iterator[Path]:
+        if "/" in (name := self._text(_value(step, "command")).replace("\\", "/")) and _BOUND not in name:
             yield self._folder / name
+
+    def arguments(self, step: Table) -> Iterator[Path]:
+        if not _value(step, "command"):
+            return
         env, cwd = step.get("env"), self._text(step.get("cwd")).replace("\\", "/")
         variables = [entry.value for entry in env.entries.values()] if isinstance(env, Table) else []
         for node in (*members(step.get("args")), *variables):

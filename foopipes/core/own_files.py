@@ -16,6 +16,11 @@ from foopipes.core.location import MAIN_FILES
 
 _CODE = r".*(?:\.(?:py[cw]?|pth|[cm]?js|node|so)|/package\.json)"
 _CODE_FOLDERS = ("modules", "plugins", "node_modules")
+_SCRIPT_OR_SETTINGS = re.compile(
+    r"\.(?:(?:ba|da|z|k|c|fi)?sh|py[cwz]?|[cm]?[jt]s|rb|p[lm]|php|lua|tcl|r|jl|go|java|jar|groovy|exs?|ps1|bat|cmd|vbs"
+    r"|awk|sed|jq|sql|xslt?|mk|so|wasm|env|conf|config|cfg|cnf|ini|toml|properties|pem|key|crt)\Z",
+    re.IGNORECASE,
+)
 # By device: whether it shows every file as executable, as many Windows shares do.
 _all_executable: dict[int, bool] = {}
 
@@ -56,15 +61,18 @@ class OwnFiles:
         includes: Iterable[str] = (),
         *,
         used: Iterable[Path] = (),
+        arguments: Iterable[Path] = (),
         written_keys: Collection[tuple[str, str, str]] = (),
         watched: Mapping[str, Path] = EMPTY,
     ) -> None:
-        """`used` are the commands, arguments and secrets, which only a name that is written out may change."""
+        """`used` are the commands and secrets, which only a name that is written out may change."""
         self.written_keys = written_keys
         """The index, data type and key of each document that the config changes by a name that is written out."""
         self.watched = watched
         """Each filewatcher's folder, by the service's name."""
         self._used = {name.casefold() for file in used for name in _spellings(file)}
+        self._arguments = {name.casefold() for file in arguments for name in _spellings(file)}
+        self._folder = folder.resolve()
         apart = not folder.resolve().is_relative_to(data.resolve())
         private = [f"{re.escape(name)}/.*" for name in _spellings(data)] if apart else []
         in_data = [path for path in watched.values() if data.resolve() in path.resolve().parents]
@@ -90,14 +98,21 @@ class OwnFiles:
         if self._unwritable.fullmatch(os.path.normpath(path)):
             raise TaskError(f"{path} is part of the daemon's own config, code or data, which pipelines may not write")
 
-    def check_bound_writing(self, path: str, written_folder: str) -> None:
+    def check_bound_writing(self, path: str, written_folder: str, has_written_extension: bool) -> None:
         """For a name that comes in part from a message, below a folder that does not. It blocks."""
-        real = Path(os.path.realpath(path))
+        real, folder = Path(os.path.realpath(path)), Path(os.path.realpath(written_folder))
         self._check_writing(str(real))
-        named = {*Path(path).parts, *Path(os.path.realpath(written_folder)).parts}
+        named, spellings = {*Path(path).parts, *folder.parts}, {name.casefold() for name in _spellings(Path(path))}
+        # A step that writes out both a folder and an extension says which data files are its to make.
+        is_output = (
+            has_written_extension
+            and real.is_relative_to(folder)
+            and not self._folder.is_relative_to(folder)
+            and not any(map(_SCRIPT_OR_SETTINGS.search, spellings))
+        )
         if any(part.startswith(".") and part not in named for part in real.parts):
             reason = "a link to a hidden file or folder"
-        elif not self._used.isdisjoint(name.casefold() for name in (os.path.normpath(path), str(real))):
+        elif spellings & self._used or (spellings & self._arguments and not is_output):
             reason = "a file that the config uses as a command, argument or secret"
         elif _is_executable(real):
             reason = "executable"

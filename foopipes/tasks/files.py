@@ -48,10 +48,11 @@ class _FileArguments(Arguments):
         if not path or filename.startswith("/"):
             return filename
         name = posixpath.join(path, filename)
+        has_extension = filename.has_written_extension if isinstance(filename, BoundName) else "." in filename
         if isinstance(path, BoundName):
-            return BoundName(name, path.folder, path.refusal or _refusal(filename))
+            return BoundName(name, path.folder, path.refusal or _refusal(filename), has_extension)
         if isinstance(filename, BoundName):
-            return BoundName(name, posixpath.join(path, filename.folder), filename.refusal)
+            return BoundName(name, posixpath.join(path, filename.folder), filename.refusal, has_extension)
         return name
 
 

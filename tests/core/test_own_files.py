@@ -119,6 +119,32 @@ async def test_a_bound_name_does_not_change_a_file_that_the_config_uses(project,
     assert (job.read_text(), flow.outputs) == ("mine", ["sub/other.sh"])
 
 
+@pytest.mark.parametrize(
+    ("step", "file", "allowed"),
+    [
+        ("file: '#{$}.png', path: logos", "logos/a.png", True),
+        ("file: 'logos/#{$}.png'", "logos/a.png", True),
+        ("file: day.json, path: 'out/#{$}'", "out/a/day.json", True),
+        ("file: '#{$}.json'", "a.json", False),
+        ("file: '#{$}.json', path: .", "a.json", False),
+        ("file: settings.json, path: '#{$}'", "a/settings.json", False),
+        ("file: '#{$}', path: jobs", "jobs/a", False),
+        ("file: 'job.#{$}', path: jobs", "jobs/job.a", False),
+        ("file: '#{$}.sh', path: jobs", "jobs/a.sh", False),
+    ],
+)
+async def test_an_argument_is_written_only_as_data_with_its_folder_and_extension(project, step, file, allowed):
+    argument = project.write(file, "mine")
+    flow = await project.flow(f"{{ {step} }}, {{ command: test, args: [-f, {file}] }}", "a")
+    assert (argument.read_text(), len(flow.dead)) == (('"a"', 0) if allowed else ("mine", 1))
+
+
+async def test_a_secret_is_never_such_data(project):
+    project.write("keys/a.txt", "mine")
+    flow = await project.flow("{ file: 'keys/#{$}.txt' }, { log: '${file:keys/a.txt}' }", "a")
+    assert "the config uses" in flow.error
+
+
 async def test_nor_a_scripts_file(project):
     script = project.write("steps/tidy.py", "return obj")
     flow = await project.flow("{ file: '#{$}' }, { task: script, file: steps/tidy.py }", "steps/tidy.py")

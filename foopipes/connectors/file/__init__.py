@@ -35,12 +35,13 @@ _CHUNK = 256 * 1024
 class _Check:
     """As a `partial`, but equal for the same file."""
 
-    check: Callable[[str, str], None]
+    check: Callable[[str, str, bool], None]
     path: str
     written_folder: str
+    has_written_extension: bool
 
     def __call__(self) -> None:
-        self.check(self.path, self.written_folder)
+        self.check(self.path, self.written_folder, self.has_written_extension)
 
 
 class FileService(Files, Store, names="file"):
@@ -96,7 +97,8 @@ class FileService(Files, Store, names="file"):
     def _check_name(self, name: str) -> _Check | None:
         if not (isinstance(name, BoundName) and (own_files := self._host.own_files)):
             return None
-        return _Check(own_files.check_bound_writing, self.locate(name), self.locate(name.folder))
+        path, folder = self.locate(name), self.locate(name.folder)
+        return _Check(own_files.check_bound_writing, path, folder, name.has_written_extension)
 
     def _check_key(self, address: Address) -> _Check | None:
         own_files = self._host.own_files
