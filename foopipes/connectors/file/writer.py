@@ -3,7 +3,6 @@
 import asyncio
 import errno
 import itertools
-import logging
 import os
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
@@ -12,11 +11,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from foopipes.api import Batcher, CsvWriter, Host, TaskError, backoff, sync_path
+from foopipes.api import Batcher, CsvWriter, Host, OutageError, Supervisor, TaskError, sync_path
 from foopipes.connectors.file.appending import locked_for_append
 from foopipes.connectors.file.durable import need_folder
-
-log = logging.getLogger(__name__)
 
 _LARGEST_BATCH = 4096
 _DISK_FULL = (errno.ENOSPC, errno.EDQUOT)
@@ -55,9 +52,13 @@ class Change(Operation):
 
 class Writer:
     def __init__(self, host: Host) -> None:
-        self.problem: str | None = None
+        self._supervisor = Supervisor(longest_wait=2)
         self._batcher = Batcher(self._write, _LARGEST_BATCH)
         self._last: asyncio.Future[None] | None = None
+
+    @property
+    def problem(self) -> str | None:
+        return self._supervisor.problem
 
     def submit(self, operation: Operation, check: Callable[[], None] | None = None) -> asyncio.Future[None]:
         operation.check = check
@@ -73,23 +74,14 @@ class Writer:
         await self._batcher.abandon()
 
     async def _write(self, batch: list[Operation]) -> list[Exception | None]:
-        attempts = itertools.count()
-        try:
-            while left := [each for each in batch if not each.finished and not each.future.cancelled()]:
-                try:
-                    await asyncio.to_thread(_perform, left)
-                except _DiskFullError as full:
-                    if not self.problem:
-                        log.error("%s; file writes wait until there is room", full)
-                    self.problem = str(full)
-                    await asyncio.sleep(backoff(next(attempts), first=0.1, longest=2))
-        finally:
-            self.problem = None
+        async def attempt() -> None:
+            """A full disk ends it. What it has not finished is tried again, in the same order."""
+            await asyncio.to_thread(
+                _perform, [each for each in batch if not (each.finished or each.future.cancelled())]
+            )
+
+        await self._supervisor.retry_forever("", attempt)
         return [operation.error for operation in batch]
-
-
-class _DiskFullError(Exception):
-    """Ends the batch. What it has not finished is tried again, in the same order."""
 
 
 def _perform(operations: list[Operation]) -> None:
@@ -116,7 +108,7 @@ def _failing(operations: Sequence[Operation], action: str) -> Iterator[None]:
     except Exception as error:
         if isinstance(error, OSError):
             if error.errno in _DISK_FULL:
-                raise _DiskFullError(f"cannot {action}: the disk is full") from None
+                raise OutageError(f"cannot {action}: the disk is full, and file writes wait for room") from None
             error = explain(error, action)
         for operation in operations:
             operation.error, operation.finished = error, True
