@@ -12,7 +12,7 @@ from foopipes.core.message import DeadLetter, Reply
 
 
 class DeadLetters(ABC):
-    """Where failed messages are kept. Those with the reason `unrouted` expire after `UNROUTED_SECONDS`."""
+    """Where failed and unrouted messages are kept, until someone removes them."""
 
     @abstractmethod
     async def add(self, letter: DeadLetter) -> None:
