@@ -3,6 +3,7 @@
 import fcntl
 import json
 import os
+from contextlib import suppress
 from pathlib import Path
 from typing import Literal
 
@@ -52,7 +53,10 @@ class FolderLock:
         draft.replace(self.folder / ADMIN_FILE)
 
     def withdraw(self) -> None:
-        (self.folder / ADMIN_FILE).unlink(missing_ok=True)
+        with suppress(FileNotFoundError):
+            # A folder that was removed and made again may belong to another process by now.
+            if os.path.samestat(os.fstat(self._file), (self.folder / "lock").stat()):
+                (self.folder / ADMIN_FILE).unlink()
 
     def contact(self) -> dict[str, str] | None:
         """How to reach the daemon, once it has said so."""

@@ -30,7 +30,7 @@ def written_at(version):
 async def test_a_kept_folder_opens_whole(project, version):
     restore(project, version)
     project.env["MENDED"] = "true"
-    two_hours_on = written_at(version) + 7200  # the deferred message is due, and the unrouted one has not expired
+    two_hours_on = written_at(version) + 7200  # the deferred message is due
     with clock.replaced(lambda: two_hours_on):
         async with project.inside(mode="until-idle") as inside:
             engine = inside.engine
@@ -51,6 +51,16 @@ def test_its_state_and_history_are_there_for_commands(project, version):
     restore(project, version)
     assert project.cli("invoke", "made").stdout == '{"cursor":12345678901234567890123}\n'
     assert '"failing"' in project.cli("runs", "--json").stdout
+
+
+@pytest.mark.parametrize("version", FOLDERS)
+async def test_its_unrouted_letter_outlives_any_expiry_that_it_was_stored_with(project, version):
+    folder = restore(project, version)
+    with clock.replaced(lambda: written_at(version) + 365 * 86400):
+        async with project.inside(mode="command") as inside:
+            assert "unrouted" in [letter.reason for letter in await inside.dead()]
+    with closing(sqlite3.connect(folder / "foopipes.db")) as database:
+        assert database.execute("SELECT count(expires) FROM dead_letters").fetchone() == (0,)
 
 
 def test_a_folder_from_a_newer_version_is_refused_untouched(project):

@@ -74,7 +74,7 @@ class SqliteBackend(TransactionalBackend):
         self.on_reply = lambda reply: None
         self.dead_letters = SqliteDeadLetters(database)
         self._database = database
-        self._purger = Purger(database.express, "documents", "body")
+        self._purger = Purger(database.express)
         self._sources: dict[str, SqliteSource] = {}
         self._acks = Acknowledgements(database.express)
         self._deferred = Sweeper(database.express, _release_due, lambda: self._wake(self._sources))
@@ -158,7 +158,6 @@ class SqliteBackend(TransactionalBackend):
         self._acks.write()
         self._deferred.close()
         self._purger.close()
-        self.dead_letters.close()
 
     def _wake(self, pipelines: Iterable[str]) -> None:
         for pipeline in pipelines:

@@ -14,6 +14,7 @@ from foopipes.api import Batcher, TaskError, UnavailableError, backoff, is_set_w
 from foopipes.backends.sqlite import schema
 from foopipes.backends.sqlite.disk import Disk
 from foopipes.backends.sqlite.transaction import Effect, Operation, Part, Row, Statement, Writer
+from foopipes.backends.sqlite.whereabouts import Whereabouts
 
 log = logging.getLogger(__name__)
 
@@ -76,6 +77,7 @@ class Database:
         self._file = file
         self._thread = thread
         self._writer = writer
+        self._whereabouts = Whereabouts(file)
         self._problems: dict[Lane | str, str] = {}
         self._closing = asyncio.Event()
         self._closed = False
@@ -96,7 +98,7 @@ class Database:
 
     @property
     def problem(self) -> str | None:
-        return next(iter(self._problems.values()), None)
+        return self._whereabouts.problem if self._is_lost() else next(iter(self._problems.values()), None)
 
     async def close(self) -> None:
         """Writes what can be written. What would have to wait for the disk raises `UnavailableError`."""
@@ -113,6 +115,22 @@ class Database:
     def _on_thread(self, function: Callable[..., T], *arguments: Any) -> asyncio.Future[T]:
         return asyncio.get_running_loop().run_in_executor(self._thread, function, *arguments)
 
+    def _is_lost(self) -> bool:
+        lost = not self._closing.is_set() and self._whereabouts.is_lost
+        self._report("whereabouts", self._whereabouts.problem if lost else None)
+        return lost
+
+    def _write(self, batch: list[Operation], effect: Effect) -> list[Any]:
+        """On the database's thread. What is in a lost file may still be taken and finished, but nothing is added."""
+        if effect is Effect.READS:
+            return self._writer.run(batch, effect)
+        with self._whereabouts.writing(adds=effect is Effect.ADDS):
+            return self._writer.run(batch, effect)
+
+    def _shrink_once(self) -> None:
+        with self._whereabouts.writing(adds=False):
+            self._writer.shrink()
+
     async def _commit(self, lane: Lane, batch: list[Operation]) -> list[Any]:
         try:
             results = await self._persist(lane, batch)
@@ -123,6 +141,7 @@ class Database:
             half = len(batch) // 2
             return await self._commit(lane, batch[:half]) + await self._commit(lane, batch[half:])
         except UnavailableError as error:
+            self._is_lost()  # logs it
             return [error] * len(batch)
         for operation in batch:
             if operation.committed:
@@ -139,8 +158,8 @@ class Database:
                 if self._closed:
                     break
                 try:
-                    if effect is not Effect.ADDS or self._disk.claim(size):
-                        return await self._on_thread(self._writer.run, batch, effect)
+                    if effect is not Effect.ADDS or self._disk.claim(size) or self._is_lost():
+                        return await self._on_thread(self._write, batch, effect)
                     cause = "its disk is nearly full"
                 except sqlite3.Error as error:
                     if _code(error) not in _MAY_PASS:
@@ -159,7 +178,7 @@ class Database:
     async def _shrink(self) -> None:
         try:
             while self._writer.has_surplus and not self._closing.is_set():
-                await self._on_thread(self._writer.shrink)
+                await self._on_thread(self._shrink_once)
         except sqlite3.Error as error:
             log.debug("cannot shrink %s until after the next write: %s", self._file, error)
         finally:

@@ -13,20 +13,17 @@ from foopipes.api import (
     Item,
     Message,
     clock,
-    limits,
     pack_letter,
     unpack_letter,
 )
 from foopipes.backends.sqlite.database import Database
-from foopipes.backends.sqlite.sweeper import Purger
 from foopipes.backends.sqlite.transaction import PAGE_ROWS, Effect, Statement, one_page
 
 # A letter that is added again gets a new position, so a removal that is under way cannot take it.
 _ADD = Statement(
-    "dead_letters", Effect.ADDS, "INSERT OR REPLACE INTO dead_letters (id, pipeline, expires, record) VALUES {rows}"
+    "dead_letters", Effect.ADDS, "INSERT OR REPLACE INTO dead_letters (id, pipeline, record) VALUES {rows}"
 )
 _REMOVE = Statement("dead_letters", Effect.FREES, "DELETE FROM dead_letters WHERE position IN (VALUES {rows})")
-_ALIVE = "(expires IS NULL OR expires > :now)"
 
 _Stored = tuple[int, str, str | None, bytes]
 
@@ -34,15 +31,11 @@ _Stored = tuple[int, str, str | None, bytes]
 class SqliteDeadLetters(DeadLetters):
     def __init__(self, database: Database) -> None:
         self._database = database
-        self._purger = Purger(database.express, "dead_letters", "record")
         self._being_removed: set[int] = set()
 
     async def add(self, letter: DeadLetter) -> None:
         record = pack_letter(letter)
-        expires = letter.time + limits.UNROUTED_SECONDS if letter.reason == "unrouted" else None
-        committed = None if expires is None else partial(self._purger.expect_expiry, expires)
-        row = (letter.id, letter.pipeline, expires, record)
-        await self._database.ordered.write(_ADD, [row], len(record), committed)
+        await self._database.ordered.write(_ADD, [(letter.id, letter.pipeline, record)], len(record))
 
     async def browse(
         self, *, ids: Collection[str] | None = None, pipeline: str | None = None
@@ -70,12 +63,7 @@ class SqliteDeadLetters(DeadLetters):
         return removed
 
     async def counts(self) -> dict[str | None, int]:
-        sql = f"SELECT pipeline, count(*) FROM dead_letters WHERE {_ALIVE} GROUP BY pipeline"
-        values = {"now": clock.now()}
-        return await self._database.express.run(lambda connection: dict(connection.execute(sql, values)))
-
-    def close(self) -> None:
-        self._purger.close()
+        return dict(await self._database.express.select("SELECT pipeline, count(*) FROM dead_letters GROUP BY 1"))
 
     async def _remove_page(
         self, letters: dict[int, DeadLetter], before: Callable[[DeadLetter], Awaitable[bool]]
@@ -92,9 +80,9 @@ class SqliteDeadLetters(DeadLetters):
     async def _pages(self, ids: Collection[str] | None, pipeline: str | None) -> AsyncIterator[list[_Stored]]:
         lane = self._database.express
         [(newest,)] = await lane.select("SELECT max(position) FROM dead_letters")
-        wanted = _ALIVE if pipeline is None else f"{_ALIVE} AND pipeline = :pipeline"
+        wanted = "TRUE" if pipeline is None else "pipeline = :pipeline"
         for among in ["TRUE"] if ids is None else await lane.run(partial(_conditions_for, set(ids))):
-            values = {"now": clock.now(), "pipeline": pipeline, "after": 0, "newest": newest}
+            values = {"pipeline": pipeline, "after": 0, "newest": newest}
             while page := await lane.run(partial(_read_page, f"{wanted} AND {among}", values)):
                 yield page
                 values["after"] = page[-1][0]

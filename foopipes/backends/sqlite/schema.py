@@ -4,12 +4,13 @@ import sqlite3
 from contextlib import closing
 from pathlib import Path
 
-from foopipes.api import FoopipesError, limits
+from foopipes.api import FoopipesError, limits, sync_path
 
 APPLICATION_ID = int.from_bytes(b"FOOP")
 WAL_BYTES = 8 * limits.MIB
 CHECKED_BYTES = 16 * limits.MIB
 """A larger file would delay the start if it were read whole, so damage deep in it is found when it is reached."""
+_SMALLEST_BYTES = 512
 
 # The file's version is the number of these that it has had. Add to the list; never edit an entry.
 # AUTOINCREMENT keeps a position from being used twice, which would hide the new row behind a reader's cursor.
@@ -56,6 +57,13 @@ MIGRATIONS = [
     );
     CREATE INDEX documents_by_expiry ON documents (expires) WHERE expires IS NOT NULL;
     """,
+    # Unrouted letters no longer expire. The column stays, unused: SQLite before 3.35 cannot drop it.
+    """
+    DROP INDEX dead_letters_by_expiry;
+    DROP INDEX dead_letters_by_pipeline;
+    UPDATE dead_letters SET expires = NULL WHERE expires IS NOT NULL;
+    CREATE INDEX dead_letters_by_pipeline ON dead_letters (pipeline);
+    """,
 ]
 
 # An exclusive lock keeps out a second connection, whose checkpoints can corrupt the file before SQLite 3.51.3.
@@ -74,7 +82,9 @@ def connect(file: Path) -> sqlite3.Connection:
     try:
         file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         if not file.exists():
-            file.touch(mode=0o600)
+            _create(file)
+        elif file.stat().st_size < _SMALLEST_BYTES:  # SQLite would take it for a new database
+            raise FoopipesError(damaged(file, "it has been emptied"))
         return _upgrade(file, _usable_version(file))
     except (OSError, sqlite3.OperationalError) as error:
         raise FoopipesError(f"cannot open {file}: {error}") from None
@@ -84,6 +94,18 @@ def connect(file: Path) -> sqlite3.Connection:
 
 def damaged(file: Path, cause: object) -> str:
     return f"{file} is damaged ({cause}); restore the data folder from a backup, or move it away to start empty"
+
+
+def _create(file: Path) -> None:
+    """It gets its name only once it has content, so that a crash cannot leave what looks like an emptied file."""
+    draft = file.with_name(f".{file.name}")
+    for leftover in draft, Path(f"{draft}-journal"), Path(f"{file}-wal"):
+        leftover.unlink(missing_ok=True)
+    draft.touch(mode=0o600)
+    with closing(sqlite3.connect(draft)) as connection:
+        connection.executescript(f"PRAGMA auto_vacuum = INCREMENTAL; PRAGMA application_id = {APPLICATION_ID};")
+    draft.replace(file)
+    sync_path(file.parent)
 
 
 def _usable_version(file: Path) -> int:
@@ -108,8 +130,6 @@ def _usable_version(file: Path) -> int:
 def _upgrade(file: Path, version: int) -> sqlite3.Connection:
     connection = sqlite3.connect(file, isolation_level=None, timeout=0)
     try:
-        if not version:
-            connection.execute("PRAGMA auto_vacuum = INCREMENTAL")
         connection.executescript(_SETTINGS)
         if steps := MIGRATIONS[version:]:
             stamp = f"PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = {len(MIGRATIONS)};"

@@ -23,6 +23,9 @@ Sweep = Callable[[sqlite3.Connection, float], float | None]
 
 
 class Sweeper:
+    longest_sleep = 1.0
+    """Timers stand still while the machine sleeps, and ignore a clock that is set. So the clock is read this often."""
+
     def __init__(self, lane: Lane, sweep: Sweep, swept: Callable[[], None] | None = None) -> None:
         self._lane = lane
         self._sweep = sweep
@@ -36,7 +39,7 @@ class Sweeper:
         if due < self._due:
             self._cancel_timer()
             self._due = due
-            self._timer = asyncio.get_running_loop().call_later(max(0, due - clock.now()), self._start)
+            self._sleep()
 
     def close(self) -> None:
         self._cancel_timer()
@@ -45,6 +48,16 @@ class Sweeper:
     def _cancel_timer(self) -> None:
         if self._timer:
             self._timer.cancel()
+
+    def _sleep(self) -> None:
+        seconds = min(max(0, self._due - clock.now()), self.longest_sleep)
+        self._timer = asyncio.get_running_loop().call_later(seconds, self._wake)
+
+    def _wake(self) -> None:
+        if self._due > clock.now():
+            self._sleep()
+        else:
+            self._start()
 
     def _start(self) -> None:
         self._due, now = math.inf, clock.now()
@@ -62,22 +75,21 @@ class Sweeper:
 
 
 class Purger(Sweeper):
-    """Deletes a table's rows some time after their `expires`."""
+    """Deletes documents some time after their `expires`."""
 
-    def __init__(self, lane: Lane, table: str, content: str) -> None:
-        super().__init__(lane, partial(_purge, table, content))
+    longest_sleep = math.inf
 
-    def expect_expiry(self, expires: float) -> None:
-        self.expect(expires + PURGE_DELAY_SECONDS)
+    def __init__(self, lane: Lane) -> None:
+        super().__init__(lane, _purge)
 
     def expecting(self, ttl: float | None) -> Callable[[], None] | None:
         """What to call once a row with this time to live is committed."""
-        return None if ttl is None else partial(self.expect_expiry, clock.now() + ttl)
+        return None if ttl is None else partial(self.expect, clock.now() + ttl + PURGE_DELAY_SECONDS)
 
 
-def _purge(table: str, content: str, connection: sqlite3.Connection, now: float) -> float | None:
-    page = one_page(connection.execute(f"SELECT position, length({content}) FROM {table} WHERE expires <= ?", (now,)))
-    connection.execute(f"DELETE FROM {table} WHERE position IN ({page})")
-    first = f"SELECT min(expires) FROM {table} WHERE expires IS NOT NULL"
+def _purge(connection: sqlite3.Connection, now: float) -> float | None:
+    page = one_page(connection.execute("SELECT position, length(body) FROM documents WHERE expires <= ?", (now,)))
+    connection.execute(f"DELETE FROM documents WHERE position IN ({page})")
+    first = "SELECT min(expires) FROM documents WHERE expires IS NOT NULL"
     earliest: float | None = connection.execute(first).fetchone()[0]
     return earliest if earliest is None or earliest <= now else earliest + PURGE_DELAY_SECONDS

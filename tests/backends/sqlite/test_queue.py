@@ -7,13 +7,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from foopipes.api import MISSING, Address, Change, DeadLetter, TaskError, UnavailableError, clock, limits
-from foopipes.backends.sqlite import sweeper
+from foopipes.api import MISSING, Address, Change, DeadLetter, TaskError, UnavailableError, clock
 from foopipes.backends.sqlite.folder import open_data_folder
 from foopipes.core.codec import pack
 from foopipes.testing.dead_letter_contract import agree, letter
 from foopipes.testing.queue_node import data_of, message, read, send, take
-from tests.support.waiting import eventually
 
 
 @pytest.mark.parametrize(
@@ -77,20 +75,21 @@ async def test_moving_and_dropping_take_deferred_messages_along(folder):
     assert [(b.pipeline, b.waiting, b.deferred) for b in await folder.backend.backlogs()] == [("new", 0, 1)]
 
 
-async def test_unrouted_letters_expire_and_no_others(folder, sql, monkeypatch):
-    monkeypatch.setattr(sweeper, "PURGE_DELAY_SECONDS", 0)
-    letters, long_ago = folder.backend.dead_letters, clock.now() - limits.UNROUTED_SECONDS
-    await letters.add(replace(letter("failed"), time=long_ago))
-    await letters.add(replace(DeadLetter.unrouted(message("young"), "queue"), time=long_ago + 3600))
-    await letters.add(replace(DeadLetter.unrouted(message("old"), "queue"), time=long_ago + 0.05))
+async def test_a_deferred_message_follows_a_clock_that_jumps(folder):
+    now = clock.now()
+    with clock.replaced(lambda: now):
+        await send(folder.backend, message(1), ["p"], defer=3600)
+        await send(folder.backend, message(2), ["p"], defer=7200)
+        now += 3600
+        assert data_of(await take(folder.backend.source("p", 100), 1)) == [1]
+        assert [backlog.deferred for backlog in await folder.backend.backlogs()] == [1]
 
-    async def purged():
-        return len(await sql("SELECT id FROM dead_letters")) == 2
 
-    await eventually(purged)
-    assert [found.message.item.data async for found in letters.browse()] == ["failed", "young"]
-    with clock.replaced(lambda: long_ago + limits.UNROUTED_SECONDS + 3601):
-        assert await letters.counts() == {"first": 1}
+async def test_an_unrouted_letter_is_kept_however_old(folder):
+    letters = folder.backend.dead_letters
+    await letters.add(replace(DeadLetter.unrouted(message("old"), "queue"), time=0))
+    assert [found.message.item.data async for found in letters.browse()] == ["old"]
+    assert await letters.counts() == {None: 1}
 
 
 async def test_a_letter_that_cannot_be_read_is_listed_and_can_be_dropped(folder, sql):

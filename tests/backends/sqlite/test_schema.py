@@ -59,6 +59,8 @@ async def test_the_log_that_a_newer_version_left_in_a_crash_is_untouched_too(fil
     "damage",
     [
         pytest.param(lambda content: b"not a database" * 100, id="overwritten"),
+        pytest.param(lambda content: b"", id="emptied"),
+        pytest.param(lambda content: b"\n", id="one byte"),
         pytest.param(lambda content: content[: len(content) // 2], id="cut short"),
         pytest.param(lambda content: content[:8192] + b"\xff" * 4096 + content[12288:], id="one bad page"),
     ],
@@ -106,3 +108,9 @@ async def test_an_older_file_gets_the_migrations_that_it_lacks_once(file, monkey
 async def test_a_migration_that_fails_changes_nothing(file, monkeypatch):
     monkeypatch.setattr(schema, "MIGRATIONS", [*schema.MIGRATIONS, "DELETE FROM documents; DELETE FROM nowhere;"])
     await assert_refused_untouched(file.parent, "nowhere")
+
+
+async def test_a_first_start_that_crashed_is_not_taken_for_an_emptied_file(tmp_path):
+    (tmp_path / f".{FILE_NAME}").touch()
+    await (await open_data_folder(tmp_path)).close()
+    assert list(contents(tmp_path)) == [FILE_NAME]
