@@ -2,9 +2,9 @@
 
 import asyncio
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AbstractAsyncContextManager
-from typing import ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
 from msgspec import Struct
 
@@ -18,6 +18,10 @@ class Outcome(Struct, frozen=True):
     record: RunRecord
     outputs: list[Item]
     """What left `do`, if that was asked for."""
+
+
+SuccessListener = Callable[[Any, str], Awaitable[None]]
+"""Takes the data that was sent, and the id of the pipeline."""
 
 
 class Outlet(ABC):
@@ -47,6 +51,13 @@ class Outlet(ABC):
     @abstractmethod
     async def send_and_wait(self, item: Item, *, event: str | None = None) -> asyncio.Future[bool]:
         """As `send`, and returns once durable. The future tells later whether all its runs succeeded."""
+
+    @abstractmethod
+    def on_success(self, listener: SuccessListener) -> None:
+        """Tells of each whole run in this process that succeeds for what was sent, even by a replay or after a restart.
+
+        The message is acknowledged once the listener has returned. Call this in `start`.
+        """
 
     @abstractmethod
     async def call(self, pipeline: str, item: Item, *, outputs: bool = False, event: str | None = None) -> Outcome:

@@ -20,7 +20,7 @@ from foopipes.core.queue import QueueService
 from foopipes.core.service import Host
 from foopipes.core.supervisor import Supervisor
 from foopipes.core.topics import RUN_COMPLETED, SERVICE_DOWN, SERVICE_UP
-from foopipes.core.trigger import Outcome
+from foopipes.core.trigger import Outcome, SuccessListener
 from foopipes.flow.locks import KeyLocks
 from foopipes.flow.pending import Claim, StagedValue, StateKey
 from foopipes.flow.pipeline import CompiledPipeline
@@ -66,6 +66,8 @@ class Environment:
         self.claims: dict[StateKey, Claim] = {}
         self.sources: set[Source] = set()
         self.observers: list[Observer] = []
+        self.success_listeners: dict[str | None, SuccessListener] = {}
+        """By the trigger's name."""
         self.paused: set[str] = set()
         self.cancelled: dict[str, str] = {}
         """Why, by the id of a run that has not started."""
@@ -121,7 +123,8 @@ class Environment:
         self, run: Run, rest: Resume | None, values: Mapping[StateKey, StagedValue], claims: Sequence[Claim]
     ) -> None:
         job: Job = run.shared.job
-        if rest is None and (job.absorbed or self.router.listeners[RUN_COMPLETED]):
+        is_followed = job.message.envelope.trigger in self.success_listeners
+        if rest is None and (job.absorbed or is_followed or self.router.listeners[RUN_COMPLETED]):
             rest = Resume("end")
         await commit(job, run, rest, values, claims)
 

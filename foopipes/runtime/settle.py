@@ -82,7 +82,8 @@ async def run_and_settle(environment: Environment, pipeline: CompiledPipeline, o
         if record.error:
             log.error("the run failed: %s", summary(record.error))
         try:
-            if record.error or job.absorbed or envelope.ticket or envelope.newest_only or listeners[RUN_COMPLETED]:
+            is_followed = envelope.ticket or envelope.newest_only or envelope.trigger in environment.success_listeners
+            if record.error or job.absorbed or is_followed or listeners[RUN_COMPLETED]:
                 await _settle(environment, job, run, resume, None)
             else:
                 job.ack()
@@ -120,6 +121,9 @@ async def _settle(environment: Environment, job: Job, run: Run, resume: Resume |
         await _announce(environment, topic, run, spare)
     for settled in (*job.absorbed, job):
         envelope = settled.message.envelope
+        listener = environment.success_listeners.get(envelope.trigger)
+        if listener and not record.error and not (envelope.resume and envelope.resume.steps):
+            await listener(settled.message.item.json, record.pipeline)
         if settled.backend and envelope.reply_to and envelope.ticket:
             reply = Reply(envelope.ticket, record.pipeline, summary(record.error) if record.error else None)
             await settled.backend.reply(envelope.reply_to, reply)

@@ -12,7 +12,7 @@ from foopipes.core.ids import new_id, stable_id
 from foopipes.core.item import Item
 from foopipes.core.message import Envelope, Message
 from foopipes.core.supervisor import Supervisor
-from foopipes.core.trigger import Outcome, Outlet, Trigger
+from foopipes.core.trigger import Outcome, Outlet, SuccessListener, Trigger
 from foopipes.runtime.environment import Environment
 from foopipes.runtime.replies import asking_reply
 
@@ -95,6 +95,9 @@ class RunningTrigger(Outlet):
         succeeded.add_done_callback(lambda _: outcome.cancel())
         await written
         return succeeded
+
+    def on_success(self, listener: SuccessListener) -> None:
+        self._environment.success_listeners[self.trigger.name] = listener
 
     async def call(self, pipeline: str, item: Item, *, outputs: bool = False, event: str | None = None) -> Outcome:
         keep = self.trigger.failed_calls != "answered"

@@ -63,6 +63,9 @@ class RecordingOutlet(Outlet):
         await self.send(item)
         return outcome
 
+    def on_success(self, listener):
+        self.succeeded = listener
+
     async def call(self, pipeline, item, *, outputs=False, event=None):
         self.data.append(item.data)
 
