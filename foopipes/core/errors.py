@@ -58,3 +58,7 @@ class OutageError(FoopipesError):
 
 class Abort(BaseException):
     """Ends the run as aborted. Not an `Exception`, so that no retry or handler catches it, a user's included."""
+
+
+class Superseded(Abort):
+    """Another run does this one's work, so `then` is left to that one too."""

@@ -9,7 +9,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from foopipes.config.definitions import SECTIONS, PipelineDefinition
-from foopipes.core.errors import Abort, TaskError
+from foopipes.core.errors import Abort, Superseded, TaskError
 from foopipes.core.item import Item
 from foopipes.core.message import Resume, StepRef
 from foopipes.core.record import COUNTERS, RunRecord, Tally
@@ -100,7 +100,7 @@ class CompiledPipeline:
                     if abort or not run.scope:
                         run.pending.close(run.given.claims)
                     stopped_in = "then"
-                if self._then and whole_run and stopped_in == "then":
+                if self._then and whole_run and stopped_in == "then" and not isinstance(abort, Superseded):
                     await self._then.run(item, run)
             except Abort as raised:
                 abort = raised
