@@ -47,11 +47,12 @@ from foopipes.core.errors import (
     FormatError,
     LimitError,
     OutageError,
+    Superseded,
     TaskError,
     UnavailableError,
     UnroutedError,
 )
-from foopipes.core.files import BoundName, Files, sync_path, triggering_file
+from foopipes.core.files import BoundName, Files, sync_path
 from foopipes.core.http import HttpClient, HttpError, HttpRequest, HttpResponse, Query, checked_headers
 from foopipes.core.ids import new_id, stable_id
 from foopipes.core.item import EMPTY, MISSING, Item, Malformed, Missing
@@ -73,6 +74,14 @@ from foopipes.core.task import Keep, Outputs, Ready, RunContext, Setup, Stream, 
 from foopipes.core.topics import OWN_TOPICS, topic_matches
 from foopipes.core.trigger import Outcome, Outlet, Trigger
 from foopipes.core.waiting import is_set_within
+from foopipes.core.watched_files import (
+    FolderWatcher,
+    FolderWatchers,
+    Versions,
+    WatchedVersion,
+    triggering_file,
+    watched_version,
+)
 from foopipes.core.watching import Watch
 from foopipes.formats import (
     CsvWriter,
@@ -130,6 +139,8 @@ __all__ = [
     "FileName",
     "Files",
     "FolderName",
+    "FolderWatcher",
+    "FolderWatchers",
     "FoopipesError",
     "Foreign",
     "FormatError",
@@ -182,6 +193,7 @@ __all__ = [
     "Stream",
     "Subject",
     "Subscription",
+    "Superseded",
     "Supervisor",
     "Target",
     "Task",
@@ -193,7 +205,9 @@ __all__ = [
     "UncheckedFolderName",
     "UnroutedError",
     "Url",
+    "Versions",
     "Watch",
+    "WatchedVersion",
     "WriteTarget",
     "as_text",
     "backoff",
@@ -230,4 +244,5 @@ __all__ = [
     "triggering_file",
     "unpack",
     "unpack_letter",
+    "watched_version",
 ]

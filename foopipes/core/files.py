@@ -7,9 +7,7 @@ from collections.abc import AsyncGenerator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
-from foopipes.core.event import event_of
 from foopipes.core.service import Service
-from foopipes.core.task import RunContext
 
 
 class BoundName(str):
@@ -54,17 +52,6 @@ class Files(Service, ABC):
     @abstractmethod
     def append_csv(self, name: str, rows: Sequence[Mapping[str, Any]], delimiter: str | None) -> asyncio.Future[None]:
         """Appends what a `CsvWriter` makes of the rows, given the file's content so far."""
-
-
-def triggering_file(run: RunContext) -> Path | None:
-    """The file that a filewatcher started this run for. Data that only looks like a filewatcher's does not count."""
-    own_files, event = run.host.own_files, event_of(run.message)
-    folder = own_files and own_files.watched.get(run.message.envelope.trigger or "")
-    name = event.get("name") if isinstance(event, dict) else None
-    # A replay may have changed the data.
-    if folder and isinstance(name, str) and "\0" not in name and {"", ".."}.isdisjoint(name.split("/")):
-        return folder / name
-    return None
 
 
 def sync_path(path: Path) -> None:

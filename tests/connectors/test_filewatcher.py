@@ -6,8 +6,9 @@ from pathlib import Path
 
 import pytest
 
-from foopipes.api import ArgumentError
+from foopipes.api import Address, ArgumentError
 from foopipes.connectors.filewatcher import FileWatcher, intake
+from foopipes.connectors.filewatcher.folder import Stamp
 from foopipes.connectors.filewatcher.pattern import Pattern
 from tests.support.outlet import RecordingOutlet, hosting, opened, serving, until_idle
 from tests.support.waiting import eventually
@@ -154,15 +155,15 @@ async def test_a_failed_file_stays_until_it_is_saved_again(host, inbox, tmp_path
     assert contents(tmp_path / "done") == ["good"]
 
 
-async def test_a_file_whose_outcome_a_crash_hid_is_sent_again(host, inbox, tmp_path):
+async def test_a_failed_file_from_the_first_format_is_archived_by_a_replay(host, inbox, tmp_path):
     (inbox / "a").write_text("a")
-    crashing = asyncio.create_task((await watcher(host, archive="done")).serve(outlet := RecordingOutlet()))
-    await outcome(outlet, 0)
-    crashing.cancel()
-    await asyncio.wait([crashing])
+    sha256 = hashlib.sha256(b"a").hexdigest()
+    record = {"v": 1, "stamp": list(Stamp.of((inbox / "a").stat())), "sha256": sha256, "to_archive": False}
+    await host.data.documents("filewatcher:trigger").put(Address("a"), record)
     async with serving(await watcher(host, archive="done"), RecordingOutlet()) as outlet:
-        (await outcome(outlet, 0)).set_result(True)
-    assert contents(tmp_path / "done") == ["a"]
+        await outlet.succeeded({"name": "a", "sha256": sha256}, "main")
+        await eventually(lambda: contents(tmp_path / "done") == ["a"])
+    assert outlet.data == []
 
 
 async def test_a_move_that_fails_is_tried_again_without_another_run(host, inbox, tmp_path, caplog, monkeypatch):

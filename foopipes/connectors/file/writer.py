@@ -76,9 +76,8 @@ class Writer:
     async def _write(self, batch: list[Operation]) -> list[Exception | None]:
         async def attempt() -> None:
             """A full disk ends it. What it has not finished is tried again, in the same order."""
-            await asyncio.to_thread(
-                _perform, [each for each in batch if not (each.finished or each.future.cancelled())]
-            )
+            if left := [each for each in batch if not each.finished and not each.future.cancelled()]:
+                await asyncio.to_thread(_perform, left)
 
         await self._supervisor.retry_forever("", attempt)
         return [operation.error for operation in batch]

@@ -1,17 +1,31 @@
 """The `filewatcher` service."""
 
+import asyncio
 import logging
+from functools import partial
 from pathlib import Path
+from typing import Any
 
-from foopipes.api import ArgumentError, Duration, FolderName, Host, Outlet, Trigger
+from foopipes.api import (
+    ArgumentError,
+    Duration,
+    FolderName,
+    FolderWatcher,
+    FolderWatchers,
+    Host,
+    Outlet,
+    Trigger,
+    Versions,
+)
 from foopipes.connectors.filewatcher.folder import Folder
 from foopipes.connectors.filewatcher.intake import Intake
+from foopipes.connectors.filewatcher.ledger import Ledger
 from foopipes.connectors.filewatcher.pattern import Pattern
 
 logger = logging.getLogger(__name__)
 
 
-class FileWatcher(Trigger, names="filewatcher"):
+class FileWatcher(Trigger, FolderWatcher, names="filewatcher"):
     """Triggers once for each finished file in a folder, also for those that came while the daemon was down.
 
     The data is `{path, name, size, sha256}`. `name` starts at the watched folder. `path` starts at the config's
@@ -38,7 +52,10 @@ class FileWatcher(Trigger, names="filewatcher"):
     """A folder that the file moves to once all its runs have succeeded."""
 
     _pattern: Pattern
-    _host: Host
+    _folder: Folder
+    _ledger: Ledger
+    _outlet: Outlet | None = None
+    _intake: Intake | None = None
 
     def prepare(self, folder: Path) -> None:
         self._pattern = Pattern(self.pattern)
@@ -46,12 +63,38 @@ class FileWatcher(Trigger, names="filewatcher"):
             raise ArgumentError("`archive` must be another folder than `path`", "archive")
 
     async def open(self, host: Host) -> None:
-        self._host = host
+        archive = None if self.archive is None else host.folder / self.archive
+        self._folder = Folder(host.folder / self.path, self._pattern, archive, home=host.folder, skipped=host.data.path)
+        self._ledger = Ledger(host.data.documents(f"filewatcher:{self.name}"), self.name)
+        self._watchers = host.shared(FolderWatchers)
+
+    async def start(self, outlet: Outlet) -> None:
+        if isinstance(earlier := self._watchers.get(self.name), FileWatcher):
+            self._ledger = earlier._ledger  # on a reload, both are at work for a while
+        self._watchers[self.name], self._outlet = self, outlet
+        if self.archive is not None:
+            outlet.on_success(partial(self._note_success, outlet))
 
     async def serve(self, outlet: Outlet) -> None:
-        host = self._host
-        archive = None if self.archive is None else host.folder / self.archive
-        folder = Folder(host.folder / self.path, self._pattern, archive, home=host.folder, skipped=host.data.path)
-        if not folder.path.is_dir():
-            logger.warning("filewatcher %s: there is no folder %s yet", self.name, folder.path)
-        await Intake(folder, self.stable_for, host.data.documents(f"filewatcher:{self.name}"), outlet).serve()
+        if not self._folder.path.is_dir():
+            logger.warning("filewatcher %s: there is no folder %s yet", self.name, self._folder.path)
+        self._intake = Intake(self._folder, self.stable_for, self._ledger, outlet)
+        await self._intake.serve()
+
+    async def close(self) -> None:
+        # In a batch job, replays and what an earlier start queued may end after `serve` has returned.
+        if self._intake and self._outlet and self._outlet.once:
+            await self._intake.archive_finished()
+
+    def sends_to(self, pipeline: str | None) -> bool:
+        outlet = self._outlet
+        return outlet is not None and not outlet.stopping.is_set() and pipeline in (None, *outlet.pipelines)
+
+    async def versions_since(self, name: str, time: float) -> Versions:
+        return await asyncio.to_thread(self._folder.versions_since, name, time)
+
+    async def _note_success(self, outlet: Outlet, data: Any, pipeline: str) -> None:
+        match data:
+            case {"name": str(name), "sha256": str(sha256)}:
+                if await self._ledger.note_success(name, sha256, pipeline, outlet.pipelines) and self._intake:
+                    self._intake.wake()

@@ -1,6 +1,7 @@
 """The blocking work on a watched folder: listing, hashing and archiving."""
 
 import errno
+import glob
 import hashlib
 import itertools
 import logging
@@ -12,7 +13,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple, Self
 
-from foopipes.api import clock, stable_id, sync_path
+from foopipes.api import Versions, clock, stable_id, sync_path
 from foopipes.connectors.filewatcher.pattern import Pattern
 
 logger = logging.getLogger(__name__)
@@ -59,10 +60,24 @@ class Folder:
 
     def sha256(self, name: str, stamp: Stamp) -> str | None:
         """None if the file is no longer as stamped."""
-        with suppress(FileNotFoundError), (self.path / name).open("rb") as file:
-            digest = hashlib.file_digest(file, "sha256").hexdigest()
+        with suppress(FileNotFoundError):
+            digest = _sha256(self.path / name)
             return digest if self._is_unchanged(name, stamp) else None
         return None
+
+    def versions_since(self, name: str, since: float) -> Versions:
+        present, archived = None, set()
+        if self.pattern.takes_file(name.split("/")):
+            with suppress(OSError):
+                present = _sha256(self.path / name)
+        if self.archive:
+            plain = self.archive / name
+            dated = plain.parent.glob(f"{glob.escape(plain.stem)}.????????T??????Z*{glob.escape(plain.suffix)}")
+            for file in plain, *dated:
+                with suppress(OSError):
+                    if file.stat().st_ctime >= since:  # a move sets this time
+                        archived.add(_sha256(file))
+        return Versions(present, archived)
 
     def move_to_archive(self, name: str, stamp: Stamp) -> bool:
         """False if the file is no longer as stamped."""
@@ -117,6 +132,11 @@ class Folder:
                 problems.add(f"cannot read {entry.path!r}: {error.strerror}")
             except UnicodeEncodeError:
                 problems.add(f"{entry.path!r} is left alone until it is given a name in UTF-8")
+
+
+def _sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def _is_gone(path: Path) -> bool:

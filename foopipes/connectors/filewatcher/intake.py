@@ -4,26 +4,15 @@ import asyncio
 import logging
 from typing import NamedTuple
 
-import msgspec
-
-from foopipes.api import Address, Documents, FoopipesError, Item, Outlet, UnavailableError, Watch, clock
+from foopipes.api import Item, Outlet, UnavailableError, Watch, clock
 from foopipes.connectors.filewatcher.folder import Folder, Stamp
+from foopipes.connectors.filewatcher.ledger import Ledger, Seen
 
 logger = logging.getLogger(__name__)
 
-_FORMAT_VERSION = 1
 _MOST_AWAITED = 64
 _RETRY_SECONDS = 30.0
 _LEAST_LOOK_SECONDS = 1.0
-
-
-class _Seen(msgspec.Struct):
-    """A file that has had its turn. One whose outcome is still awaited has no record, so a restart sends it again."""
-
-    v: int
-    stamp: Stamp
-    sha256: str
-    to_archive: bool
 
 
 class _Settling(NamedTuple):
@@ -33,12 +22,12 @@ class _Settling(NamedTuple):
 
 
 class Intake:
-    def __init__(self, folder: Folder, stable_for: float, records: Documents, outlet: Outlet) -> None:
+    def __init__(self, folder: Folder, stable_for: float, ledger: Ledger, outlet: Outlet) -> None:
         self._folder = folder
         self._stable_for = stable_for
-        self._records = records
+        self._ledger = ledger
         self._outlet = outlet
-        self._seen: dict[str, _Seen] = {}
+        self._seen = ledger.seen
         self._settling: dict[str, _Settling] = {}
         self._awaited: set[str] = set()
         self._places = asyncio.Semaphore(_MOST_AWAITED)
@@ -47,16 +36,19 @@ class Intake:
         self._time = asyncio.get_running_loop().time
 
     async def serve(self) -> None:
-        async for name in self._records.keys("", ""):
-            stored = await self._records.get(Address(name))
-            if stored["v"] > _FORMAT_VERSION:
-                raise FoopipesError(f"what is known of {self._folder.path} was saved by a newer Foopipes")
-            self._seen[name] = msgspec.convert(stored, _Seen)
+        await self._ledger.load()
         async with self._tasks:
             try:
                 await (self._take_present() if self._outlet.once else self._take_forever())
             except UnavailableError:
                 logger.debug("stopped taking files from %s", self._folder.path)
+
+    def wake(self) -> None:
+        self._watch.wake()
+
+    async def archive_finished(self) -> None:
+        for name in [name for name, seen in self._seen.items() if self._is_to_move(seen)]:
+            await self._finish(name)
 
     async def _take_present(self) -> None:
         await self._look(first=True)
@@ -83,7 +75,7 @@ class Intake:
     async def _look(self, *, first: bool) -> None:
         files = await asyncio.to_thread(self._folder.files)
         if unlisted := self._seen.keys() - files.keys() - self._awaited:
-            await self._forget(await asyncio.to_thread(self._folder.gone, unlisted))
+            await self._ledger.forget(await asyncio.to_thread(self._folder.gone, unlisted))
         before, self._settling, now = self._settling, {}, self._time()
         for name, stamp in files.items():
             seen = self._seen.get(name)
@@ -91,6 +83,8 @@ class Intake:
                 continue
             if name in before and before[name].stamp == stamp:
                 self._settling[name] = before[name]
+            elif seen and seen.stamp == stamp:  # only its move is left
+                self._settling[name] = _Settling(stamp, now)
             else:
                 self._settling[name] = _Settling(stamp, now + (self._rest_left(stamp) if first else self._stable_for))
 
@@ -99,7 +93,7 @@ class Intake:
         age = max(0, clock.now() - stamp.changed / 1e9)
         return max(self._stable_for - age, min(self._stable_for, _LEAST_LOOK_SECONDS))
 
-    def _is_to_move(self, seen: _Seen) -> bool:
+    def _is_to_move(self, seen: Seen) -> bool:
         return seen.to_archive and self._folder.archive is not None
 
     async def _take(self, name: str) -> None:
@@ -117,41 +111,48 @@ class Intake:
         item = Item({"path": self._folder.shown(name), "name": name, "size": stamp.size, "sha256": sha256})
         event = f"{self._folder.shown(name)} {sha256} {stamp.modified}"
         if seen and (seen.stamp.modified, seen.sha256) == (stamp.modified, sha256):
-            # Not saved again: its owner or mode changed, or the whole folder was copied.
-            await self._finish(name, stamp, sha256, to_archive=self._is_to_move(seen))
+            seen.stamp = stamp  # Not saved again: its owner or mode changed, or the whole folder was copied.
+            await self._finish(name)
         elif self._folder.archive is None:
             await self._outlet.send(item, event=event)
-            await self._finish(name, stamp, sha256, to_archive=False)
+            self._seen[name] = Seen(stamp, sha256, awaited=())
+            await self._finish(name)
         else:
             await self._places.acquire()
-            outcome = await self._outlet.send_and_wait(item, event=event)
+            # Known before it is sent, since a run may end at once; saved after, or a crash could lose the file.
+            self._seen[name] = Seen(stamp, sha256, awaited=self._outlet.pipelines)
+            try:
+                outcome = await self._outlet.send_and_wait(item, event=event)
+            except BaseException:
+                del self._seen[name]
+                raise
+            await self._ledger.save(name)
             self._awaited.add(name)
-            self._tasks.create_task(self._await_runs(name, stamp, sha256, outcome))
+            self._tasks.create_task(self._await_runs(name, outcome))
 
-    async def _await_runs(self, name: str, stamp: Stamp, sha256: str, outcome: asyncio.Future[bool]) -> None:
+    async def _await_runs(self, name: str, outcome: asyncio.Future[bool]) -> None:
+        """The ledger hears only of runs in this process. The outcome covers those on other replicas too."""
         try:
-            succeeded = await outcome
-            if not succeeded:
+            if await outcome:
+                self._seen[name].to_archive = True
+                await self._finish(name)
+            else:
                 logger.warning("%s is not archived, because a run failed", self._folder.shown(name))
-            await self._finish(name, stamp, sha256, to_archive=succeeded)
         except UnavailableError:
-            logger.info("%s is sent again later, because its runs were cut short", self._folder.shown(name))
+            logger.debug("%s is archived later", self._folder.shown(name))
         finally:
             self._awaited.remove(name)
             self._places.release()
-            self._watch.wake()
+            self.wake()
 
-    async def _finish(self, name: str, stamp: Stamp, sha256: str, *, to_archive: bool) -> None:
-        self._seen[name] = _Seen(_FORMAT_VERSION, stamp, sha256, to_archive)
-        await self._records.put(Address(name), msgspec.to_builtins(self._seen[name]))
+    async def _finish(self, name: str) -> None:
+        seen = self._seen[name]
+        await self._ledger.save(name)
         try:
-            if to_archive and await asyncio.to_thread(self._folder.move_to_archive, name, stamp):
-                await self._forget([name])
+            if self._is_to_move(seen) and await asyncio.to_thread(self._folder.move_to_archive, name, seen.stamp):
+                await self._ledger.forget([name])
         except OSError as error:
-            self._retry_later(name, stamp, "archive", error)
-
-    async def _forget(self, names: list[str]) -> None:
-        await asyncio.gather(*(self._records.delete(Address(name)) for name in names if self._seen.pop(name, None)))
+            self._retry_later(name, seen.stamp, "archive", error)
 
     def _retry_later(self, name: str, stamp: Stamp, verb: str, error: OSError) -> None:
         logger.error("cannot %s %s, and will try again: %s", verb, self._folder.shown(name), error)

@@ -3,7 +3,7 @@
 import asyncio
 import hashlib
 import posixpath
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Mapping, Sequence
 from contextlib import aclosing
 from typing import Annotated, Any, Literal
 
@@ -32,7 +32,9 @@ from foopipes.api import (
     parse_json,
     read_format,
     triggering_file,
+    watched_version,
 )
+from foopipes.tasks.files.watched import read_version
 
 
 class _FileArguments(Arguments):
@@ -124,7 +126,8 @@ def _rows(data: Any) -> Sequence[Mapping[str, Any]]:
 class ReadFile(Task, ReadOptions, _FileArguments, names="readfile", default="filename"):
     """Outputs a file's content. The formats `csv`, `jsonl` and `lines` stream, with one output for each row.
 
-    `readfile: "#{path}"` reads the file that a filewatcher triggered the run for, wherever its folder is.
+    `readfile: "#{path}"` reads the file that a filewatcher triggered the run for, wherever its folder is. If that
+    file has been replaced since, the step fails.
 
     ```yaml
     pipelines:
@@ -148,8 +151,11 @@ class ReadFile(Task, ReadOptions, _FileArguments, names="readfile", default="fil
         name, format = self._source(run), self.format
         if format == "auto":
             format = "json" if name.lower().endswith(".json") else "binary"
+        address = self.service.locate(name)
+        version = watched_version(run, address)
+        content = await read_version(self.service, name, version, run) if version else self.service.read(name)
         try:
-            return await read_format(item, self._chunks(name, run.record), format, self, source=name)
+            return await read_format(item, _recorded(content, address, run.record), format, self, source=name)
         except FormatError as error:
             raise FormatError(f"{name}: {error}") from None
 
@@ -167,13 +173,13 @@ class ReadFile(Task, ReadOptions, _FileArguments, names="readfile", default="fil
                 return str(file)
         return str(_checked(name))
 
-    async def _chunks(self, name: str, record: RunRecord) -> AsyncIterator[bytes]:
-        address = self.service.locate(name)
-        record.source_address, record.file_name, record.file_hash = address, posixpath.basename(name), None
-        digest = hashlib.sha256()
-        async with aclosing(self.service.read(name)) as chunks:
-            async for chunk in chunks:
-                digest.update(chunk)
-                yield chunk
-        if record.source_address == address:
-            record.file_hash = digest.hexdigest()
+
+async def _recorded(content: AsyncGenerator[bytes, None], address: str, record: RunRecord) -> AsyncIterator[bytes]:
+    record.source_address, record.file_name, record.file_hash = address, posixpath.basename(address), None
+    digest = hashlib.sha256()
+    async with aclosing(content) as chunks:
+        async for chunk in chunks:
+            digest.update(chunk)
+            yield chunk
+    if record.source_address == address:
+        record.file_hash = digest.hexdigest()
