@@ -51,10 +51,11 @@ class ChainReader:
         steps = []
         for number, entry in enumerate(members(node)):
             with suppress(ReportedError):
-                steps.append(self._step(entry, f"{address}.{number}"))
+                ends_chain = address == "to" or number == len(members(node)) - 1
+                steps.append(self._step(entry, f"{address}.{number}", ends_chain))
         return Chain(steps)
 
-    def _step(self, node: Node, address: str) -> Step:
+    def _step(self, node: Node, address: str, ends_chain: bool) -> Step:
         name, entries = self._task_entries(node)
         declaration = self.registry.tasks[name]
         reader = replace(self.reader, special={Chain: lambda steps, key: self.chain(steps, f"{address}.{key}")})
@@ -80,7 +81,7 @@ class ChainReader:
             raise ReportedError
         written = {key: as_written(entry.value) for key, entry in entries.items() if key != "else"}
         step = Step(name, address, node.position, task, options, written=written)
-        self._prepare(step)
+        self._prepare(step, ends_chain)
         if name in _ONLY_RESHAPING and re.fullmatch(r"to\.\d+", address) and "publish" not in options.given:
             message = f"{name!r} has no effect in `to`, where no task sees another's output; move it to `do`"
             self.reader.problems.warn(node.position, message)
@@ -171,7 +172,7 @@ class ChainReader:
                 publication = Publication(options.publish, queue, awaited, loaded.where("publish"), address)
                 self.uses.publications.append(publication)
 
-    def _prepare(self, step: Step) -> None:
+    def _prepare(self, step: Step, ends_chain: bool) -> None:
         for bound in (*step.task.bound.values(), *step.options.bound.values()):
             for read in bound.reads:
                 self.uses.services.add(read.store)
@@ -180,7 +181,7 @@ class ChainReader:
         if not module.startswith("foopipes.") and (source := getattr(sys.modules.get(module), "__file__", None)):
             self.uses.plugin_sources.add(Path(source))
         try:
-            step.task.fixed.prepare(setup := StepSetup(self, step))
+            step.task.fixed.prepare(setup := StepSetup(self, step, ends_chain))
             if setup.may_read_any_constant:
                 self.reader.namespaces.reads_constants(None)
         except FoopipesError as error:
@@ -197,7 +198,7 @@ def _access(store: Any, index: Any, data_type: Any, key: KeyTemplate, *, writing
 
 
 class StepSetup(Setup):
-    def __init__(self, chains: ChainReader, step: Step) -> None:
+    def __init__(self, chains: ChainReader, step: Step, ends_chain: bool) -> None:
         self._problems, self._uses = chains.reader.problems, chains.uses
         self._task: Loaded[Task] = step.task
         self._options = step.options.fixed
@@ -211,6 +212,7 @@ class StepSetup(Setup):
         self.name = step.name
         self.handles_failure = self._options.retries is not None or self._options.fail_on_error is not True
         self.delivering = step.address.startswith(("from.", "do.", "to."))
+        self.is_last = ends_chain and self._options.publish is None
 
     @property
     def config(self) -> Mapping[str, Any]:
