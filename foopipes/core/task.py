@@ -4,7 +4,7 @@ import asyncio
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Hashable, Iterable, Mapping
 from pathlib import Path
-from typing import Any, ClassVar, Literal, NamedTuple, TypeAlias, TypeVar
+from typing import Any, ClassVar, Literal, NamedTuple, Self, TypeAlias, TypeVar
 
 from foopipes.core import clock
 from foopipes.core.documents import Address
@@ -34,6 +34,28 @@ class WriteTarget(NamedTuple):
     key: Hashable
     replaces: bool
     """Whether the write leaves nothing of an earlier one, which may then be left out. If not, they take turns."""
+
+
+class FinalWork(ABC):
+    """What a task gathers from many items, to finish just before the run's commit."""
+
+    @abstractmethod
+    def __init__(self, run: "RunContext") -> None: ...
+
+    @abstractmethod
+    async def finish(self, *, last: bool) -> None:
+        """Unless it is the `last`, it is a called pipeline's, whose `then` cannot wait, and the run may gather more."""
+
+    @abstractmethod
+    def take_over(self, called: Self) -> None:
+        """Adds what a called pipeline has gathered, once that has succeeded."""
+
+    @abstractmethod
+    def discard(self) -> None:
+        """Always called in the end, and with no `finish` if the run fails, aborts or is handed back."""
+
+
+Work = TypeVar("Work", bound=FinalWork)
 
 
 class RunContext(ABC):
@@ -157,6 +179,14 @@ class RunContext(ABC):
         """Waits to try again. Meanwhile another run may have this one's place."""
 
     @abstractmethod
+    def before_commit(self, kind: type[Work], item: Item) -> Work:
+        """For a step in `to`: the run's one work of this kind. The item's `dedupe` keys wait for it."""
+
+    @abstractmethod
+    async def write_in_order(self, target: Hashable, write: Callable[[], asyncio.Future[None]]) -> None:
+        """For a write with no `write_target`: makes it, unless a later message has written the target."""
+
+    @abstractmethod
     def before_settling(self, write: asyncio.Future[None]) -> None:
         """Keeps the run's message unacknowledged until this write is over."""
 
@@ -183,6 +213,8 @@ class Setup(ABC):
     """Which of the task's names was written, in lower case."""
     delivering: bool
     """Whether the step is in `from`, `do` or `to`, where state waits for delivery."""
+    is_last: bool
+    """Whether the step is in `to` or ends its chain, and has no `publish`."""
     handles_failure: bool
     """Whether the step has `retries` or `failOnError`."""
 

@@ -7,7 +7,8 @@ import asyncio
 from collections import deque
 from collections.abc import Awaitable, Callable, Coroutine, Hashable, Iterable
 from functools import partial
-from typing import Any, Protocol
+from itertools import chain
+from typing import Any, Protocol, cast
 
 from msgspec import Struct
 
@@ -18,7 +19,7 @@ from foopipes.core.errors import LimitError
 from foopipes.core.item import Item
 from foopipes.core.limits import MAX_GATHERED_ITEMS, MIB
 from foopipes.core.store import Store
-from foopipes.core.task import Keep
+from foopipes.core.task import FinalWork, Keep, RunContext, Work
 from foopipes.flow.failure import first_of
 from foopipes.flow.write_order import Turn
 
@@ -42,7 +43,7 @@ class Claim(Struct, eq=False):
     """The daemon's, by which a duplicate finds this one."""
     holds: int = 1
     waiting_values: int = 0
-    """How many values, set by its item, are not saved yet."""
+    """How many values that its item has set, or given to final work, are not saved yet."""
     spoiled: bool = False
     saved: bool | None = None
     """None until it has ended."""
@@ -219,12 +220,25 @@ class StagedValue(Struct):
 class PendingWork:
     """A called pipeline has one of its own, whose state joins its caller's only if it succeeds."""
 
-    __slots__ = ("_background", "_caller", "_delivered", "_waiting", "is_open", "staged", "tasks", "writes")
+    __slots__ = (
+        "_background",
+        "_caller",
+        "_delivered",
+        "_final_claims",
+        "_waiting",
+        "final_work",
+        "is_open",
+        "staged",
+        "tasks",
+        "writes",
+    )
 
     def __init__(self, caller: "PendingWork | None" = None) -> None:
         self.writes: Writes | None = None
         self.tasks: Tasks | None = None
         self.staged: dict[StateKey, StagedValue] = {}
+        self.final_work: dict[type[FinalWork], FinalWork] | None = None
+        self._final_claims: set[Claim] | None = None
         self.is_open: bool = caller.is_open if caller else True
         """Whether `set` still waits for the commit."""
         self._caller = caller
@@ -273,8 +287,55 @@ class PendingWork:
         if self._caller:
             self._caller.forget(key)
 
+    def final_work_for(self, kind: type[Work], run: RunContext, item: Item) -> Work:
+        """The item's `dedupe` keys now wait for the commit, or a replay would leave the item out."""
+        works = self.final_work = self.final_work or {}
+        if item.claims:
+            self._keep_for_commit(item.claims)
+        return cast(Work, works.get(kind) or works.setdefault(kind, kind(run)))
+
+    async def finish_final_work(self) -> None:
+        try:
+            for work in (self.final_work or {}).values():
+                await work.finish(last=self._caller is None)
+        finally:
+            self._discard_final_work()
+        if not self.is_open:  # called after the commit, so nothing more is to come for the keys
+            self._let_go_final_claims()
+
+    def _keep_for_commit(self, claims: Iterable[Claim]) -> None:
+        kept = self._final_claims = self._final_claims or set()
+        if len(kept) >= MAX_GATHERED_ITEMS:
+            raise LimitError(f"{MAX_GATHERED_ITEMS:,} `dedupe` keys at most may wait for a run's end; use `append`")
+        for claim in claims:
+            if claim not in kept:
+                kept.add(claim)
+                claim.waiting_values += 1
+
+    def _discard_final_work(self) -> None:
+        works, self.final_work = self.final_work or {}, None
+        for work in works.values():
+            work.discard()
+
+    def _let_go_final_claims(self) -> None:
+        claims, self._final_claims = self._final_claims or (), None
+        for claim in claims:
+            claim.waiting_values -= 1
+            claim.review()
+
     def join_caller(self) -> None:
         assert self._caller
+        if self._final_claims:
+            self._caller._keep_for_commit(self._final_claims)
+            self._let_go_final_claims()
+        while self.final_work:
+            works = self._caller.final_work = self._caller.final_work or {}
+            kind, work = self.final_work.popitem()
+            if works.setdefault(kind, work) is not work:
+                try:
+                    works[kind].take_over(work)
+                finally:
+                    work.discard()
         for key, value in self.staged.items():
             if earlier := self._caller.staged.get(key):
                 earlier.claims += value.claims
@@ -284,8 +345,13 @@ class PendingWork:
         self.staged, self._waiting = {}, 0
 
     def close(self, spared: Iterable[Claim] = ()) -> None:
-        """Drops the state that is not saved, and the keys that wait for it. From now on, `set` writes at once."""
+        """Drops the state and final work that are left, and the keys that wait. From now on, `set` writes at once."""
         self.is_open = False
+        if self.final_work or self._final_claims:
+            self._discard_final_work()
+            for claim in self._final_claims or ():
+                claim.spoiled |= claim not in spared
+            self._let_go_final_claims()
         while self.staged:
             claims = self.staged.popitem()[1].claims
             for claim in claims:
@@ -300,13 +366,13 @@ class PendingWork:
 
     @property
     def has_changes(self) -> bool:
-        return bool(self.staged or self._delivered or self._background)
+        return bool(self.staged or self._final_claims or self._delivered or self._background)
 
     async def commit(self, save: Callable[[dict[StateKey, StagedValue], list[Claim]], Awaitable[None]]) -> None:
         """Gives `save` the state, and the keys that are not saved yet."""
         delivered, self._delivered = self._delivered or [], None
-        waiting = (claim for value in self.staged.values() for claim in value.claims if not claim.spoiled)
-        claims, saved = list(dict.fromkeys((*delivered, *waiting))), False
+        waiting = chain(*(value.claims for value in self.staged.values()), self._final_claims or ())
+        claims, saved = list(dict.fromkeys((*delivered, *(claim for claim in waiting if not claim.spoiled)))), False
         try:
             await self.finish_background()
             if self.staged or claims:

@@ -168,6 +168,11 @@ class CompiledPipeline:
         except BaseException:
             await pending.cancel_to()
             raise
+        if pending.final_work and (self._then or not run.scope or not pending.is_open):
+            try:
+                await pending.finish_final_work()
+            except Exception as error:
+                raise StepFailure(error, item, run) from error
         if not run.scope and pending.has_changes:
             remaining = None
             if (self._then or self._finally) and not resumed:

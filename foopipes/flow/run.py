@@ -2,7 +2,7 @@
 
 import asyncio
 import copy
-from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any, Protocol
 
@@ -24,7 +24,7 @@ from foopipes.core.record import RunRecord, StepInfo
 from foopipes.core.service import Host
 from foopipes.core.store import Store
 from foopipes.core.suggest import did_you_mean
-from foopipes.core.task import Keep, Outputs, RunContext
+from foopipes.core.task import Keep, Outputs, RunContext, Work
 from foopipes.flow.failure import StepFailure, Unread
 from foopipes.flow.guards import Guard
 from foopipes.flow.locks import KeyLocks
@@ -308,6 +308,13 @@ class Run(RunContext):
             return compiled
         await self.fetch(compiled.reads, item)
         return compiled.evaluate(item, self)
+
+    def before_commit(self, kind: type[Work], item: Item) -> Work:
+        return self.pending.final_work_for(kind, self, item)
+
+    async def write_in_order(self, target: Hashable, write: Callable[[], asyncio.Future[None]]) -> None:
+        order = self.shared.order
+        await (order.replace(target, self.shared.number, write) if order else write())
 
     def before_settling(self, write: asyncio.Future[None]) -> None:
         self.pending.root.before_settling(write)

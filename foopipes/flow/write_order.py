@@ -114,6 +114,18 @@ class WriteOrder:
         target.open += 1
         return Replacement(self, key, target, (run, next(self._numbers)))
 
+    async def replace(self, key: Hashable, run: int, write: Callable[[], asyncio.Future[None]]) -> None:
+        """A write that has one attempt."""
+        turn = self.replacement(key, run)
+        try:
+            while newer := turn.newer_write:
+                await asyncio.wait([newer])
+            if not turn.superseded:
+                turn.follow(started := write())
+                await started
+        finally:
+            turn.end()
+
     def close(self, key: Hashable, target: _Target) -> None:
         target.open -= 1
         if not target.open:
