@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping, Sequence
 from contextlib import AsyncExitStack
-from typing import Any, cast
+from typing import IO, Any, cast
 from urllib.parse import urlsplit
 
 from foopipes.connectors.http import HttpService
@@ -104,6 +104,16 @@ class FilesInMemory(StoreInMemory):
     def replace(self, name: str, content: bytes) -> asyncio.Future[None]:
         self._for_writing(name)[:] = content
         return done()
+
+    def replace_from(self, name: str, content: IO[bytes]) -> asyncio.Future[None]:
+        content.seek(0)
+        return self.replace(name, content.read())
+
+    def check_replacing(self, name: str) -> None:
+        pass
+
+    async def was_written_within(self, name: str, seconds: float) -> bool:
+        return self.locate(name) in self._world.written
 
     def append(self, name: str, line: bytes) -> asyncio.Future[None]:
         content = self._for_writing(name)
