@@ -70,7 +70,7 @@ from foopipes.core.service import Closable, DataFolder, Host, Service
 from foopipes.core.store import Store
 from foopipes.core.suggest import did_you_mean
 from foopipes.core.supervisor import Supervisor
-from foopipes.core.task import Keep, Outputs, Ready, RunContext, Setup, Stream, Task, WriteTarget
+from foopipes.core.task import FinalWork, Keep, Outputs, Ready, RunContext, Setup, Stream, Task, WriteTarget
 from foopipes.core.topics import OWN_TOPICS, topic_matches
 from foopipes.core.trigger import Outcome, Outlet, Trigger
 from foopipes.core.waiting import is_set_within
@@ -138,6 +138,7 @@ __all__ = [
     "Failure",
     "FileName",
     "Files",
+    "FinalWork",
     "FolderName",
     "FolderWatcher",
     "FolderWatchers",

@@ -5,7 +5,7 @@ import os
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, ClassVar, Self
+from typing import IO, Any, ClassVar, Self
 
 from foopipes.core.service import Service
 
@@ -44,6 +44,18 @@ class Files(Service, ABC):
     @abstractmethod
     def replace(self, name: str, content: bytes) -> asyncio.Future[None]:
         """A reader sees the old content or the new, never a part."""
+
+    def replace_from(self, name: str, content: IO[bytes]) -> asyncio.Future[None]:
+        """As `replace`, with the whole of a file that stays open meanwhile."""
+        content.seek(0)
+        return self.replace(name, content.read())
+
+    def check_replacing(self, name: str) -> None:
+        """Raises what can be known now of a replacement that comes later."""
+
+    async def was_written_within(self, name: str, seconds: float) -> bool:
+        """True where it cannot tell."""
+        return True
 
     @abstractmethod
     def append(self, name: str, line: bytes) -> asyncio.Future[None]:

@@ -7,8 +7,8 @@ from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping, Se
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from tempfile import SpooledTemporaryFile
-from typing import Any, ClassVar
+from tempfile import SpooledTemporaryFile, TemporaryFile
+from typing import IO, Any, ClassVar
 
 from foopipes.api import (
     MISSING,
@@ -29,6 +29,7 @@ from foopipes.connectors.file.shelf import Shelf, usual_name
 from foopipes.connectors.file.writer import Append, Change, Writer, explain
 
 _CHUNK = 256 * 1024
+_COARSEST_FILE_TIME = 2
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,15 @@ class _Check:
 
     def __call__(self) -> None:
         self.check(self.path, self.written_folder, self.has_written_extension)
+
+
+def _age(file: Path) -> float:
+    """By its file system's own clock, which on a share may differ from this machine's. 0 if that cannot be told."""
+    try:
+        with TemporaryFile(dir=file.parent, prefix=".") as new:
+            return os.fstat(new.fileno()).st_mtime - file.stat().st_mtime
+    except OSError:
+        return 0
 
 
 class FileService(Files, Store, names="file"):
@@ -121,13 +131,29 @@ class FileService(Files, Store, names="file"):
         except OSError as error:
             raise explain(error, f"read {path}") from None
 
-    def replace(self, name: str, content: bytes) -> asyncio.Future[None]:
+    def check_replacing(self, name: str) -> None:
+        path = self._writable(name)
+        try:
+            if check := self._check_name(name):
+                check()
+            durable.check_replaceable(Path(os.path.realpath(path)), create_folders=self.create_missing_folders)
+        except OSError as error:
+            raise explain(error, f"write {path}") from None
+
+    async def was_written_within(self, name: str, seconds: float) -> bool:
+        await self._writer.caught_up()
+        return await asyncio.to_thread(_age, Path(self.locate(name))) <= seconds + _COARSEST_FILE_TIME
+
+    def replace_from(self, name: str, content: IO[bytes]) -> asyncio.Future[None]:
+        return self.replace(name, content)
+
+    def replace(self, name: str, content: bytes | IO[bytes]) -> asyncio.Future[None]:
         path = self._writable(name)
         return self._writer.submit(
             Change(path, f"write {path}", partial(self._replace, path, content)), self._check_name(name)
         )
 
-    def _replace(self, path: str, content: bytes) -> Path:
+    def _replace(self, path: str, content: bytes | IO[bytes]) -> Path:
         real = Path(os.path.realpath(path))
         durable.need_folder(real.parent, create=self.create_missing_folders)
         durable.replace(real, content)

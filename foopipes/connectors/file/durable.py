@@ -1,12 +1,16 @@
 """Blocking changes to files and folders that a crash cannot leave half made."""
 
+import errno
 import fcntl
 import os
 import stat
 from contextlib import suppress
 from pathlib import Path
+from typing import IO
 
 from foopipes.api import TaskError, stable_id, sync_path
+
+_BLOCK = 1024 * 1024
 
 
 def need_folder(folder: Path, *, create: bool) -> None:
@@ -27,14 +31,28 @@ def write_all(descriptor: int, content: bytes) -> None:
         rest = rest[os.write(descriptor, rest) :]
 
 
-def replace(path: Path, content: bytes) -> None:
-    """Durable once the folder is synced. The file keeps its permissions."""
+def _existing(path: Path) -> os.stat_result | None:
     try:
-        old = path.stat()
+        status = path.stat()
     except FileNotFoundError:
-        old = None
-    if old and not stat.S_ISREG(old.st_mode):
+        return None
+    if not stat.S_ISREG(status.st_mode):
         raise TaskError(f"cannot write {path}: it is not a regular file")
+    return status
+
+
+def check_replaceable(path: Path, *, create_folders: bool) -> None:
+    """Changes nothing."""
+    _existing(path)
+    if not create_folders:
+        need_folder(path.parent, create=False)
+    if not os.access(next(folder for folder in path.parents if folder.is_dir()), os.W_OK):
+        raise OSError(errno.EACCES, "its folder cannot be written")
+
+
+def replace(path: Path, content: bytes | IO[bytes]) -> None:
+    """Durable once the folder is synced. The file keeps its permissions."""
+    old = _existing(path)
     # The same name each time, so that writing again after a crash clears away what the crash left.
     draft = path.with_name(f".{stable_id(path.name)}.tmp")
     descriptor = _claim(draft)
@@ -44,10 +62,15 @@ def replace(path: Path, content: bytes) -> None:
                 os.fchmod(descriptor, old.st_mode & 0o777)
                 os.fchown(descriptor, old.st_uid, old.st_gid)
         os.ftruncate(descriptor, 0)
-        write_all(descriptor, content)
+        if isinstance(content, bytes):
+            write_all(descriptor, content)
+        else:
+            content.seek(0)
+            while block := content.read(_BLOCK):
+                write_all(descriptor, block)
         os.fsync(descriptor)
         draft.replace(path)
-    except OSError:
+    except Exception:  # also when a run that was cut short has closed `content`
         draft.unlink(missing_ok=True)
         raise
     finally:

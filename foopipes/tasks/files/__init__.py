@@ -3,8 +3,10 @@
 import asyncio
 import hashlib
 import posixpath
-from collections.abc import AsyncGenerator, AsyncIterator, Mapping, Sequence
+import re
+from collections.abc import AsyncGenerator, AsyncIterator, Callable
 from contextlib import aclosing
+from functools import partial
 from typing import Annotated, Any, Literal
 
 from foopipes.api import (
@@ -19,6 +21,7 @@ from foopipes.api import (
     FormatError,
     Item,
     Malformed,
+    Outputs,
     ReadFormat,
     ReadOptions,
     RunContext,
@@ -34,6 +37,7 @@ from foopipes.api import (
     triggering_file,
     watched_version,
 )
+from foopipes.tasks.files.export import Export, Rows, file_key
 from foopipes.tasks.files.watched import read_version
 
 
@@ -72,6 +76,7 @@ class WriteFile(Task, _FileArguments, names="file", default="filename"):
     """Writes the data to a file, and passes the item on once the write is durable.
 
     The file is replaced in one step, so a reader never sees a part of it. With `append`, each item adds a line.
+    In `to`, a CSV file without `append` holds all the rows of the run, and is replaced once they are all delivered.
 
     ```yaml
     pipelines:
@@ -92,21 +97,44 @@ class WriteFile(Task, _FileArguments, names="file", default="filename"):
 
     one_output = True
 
-    def write_target(self, run: RunContext) -> WriteTarget | None:
-        return None if self.append else WriteTarget(posixpath.normpath(self.service.locate(self._name())), True)
+    def prepare(self, setup: Setup) -> None:
+        self._is_in_to = bool(re.fullmatch(r"to\.\d+(\.else\.\d+)*", setup.address))
+        self._is_last = setup.is_last
 
-    def run(self, item: Item, run: RunContext) -> asyncio.Future[None]:
+    def write_target(self, run: RunContext) -> WriteTarget | None:
+        return None if self.append or self.format == "csv" else WriteTarget(file_key(self.service, self._name()), True)
+
+    def run(self, item: Item, run: RunContext) -> Outputs:
         service, name = self.service, _checked(self._name())
         run.record.destination_address = str(service.locate(name))
         if self.format == "csv":
             rows = _rows(item.data)
             if self.append:
                 return service.append_csv(name, rows, self.delimiter)
-            return service.replace(name, CsvWriter(delimiter=self.delimiter).lines(rows))
+            if self._is_in_to and item.fanout_path:
+                return self._export(name, rows, item, run)
+            replace = partial(service.replace, name, CsvWriter(delimiter=self.delimiter).lines(rows))
+            return _replace_in_order(item, run, file_key(service, name), replace) if self._is_in_to else replace()
         content = self._content(item.data)
         if self.append:
             return service.append(name, content if content.endswith(b"\n") else content + b"\n")
         return service.replace(name, content)
+
+    def _export(self, name: str, rows: Rows, item: Item, run: RunContext) -> Outputs:
+        if not self._is_last:
+            return self._export_now(name, rows, item, run)
+        run.before_commit(Export, item).add(self.service, name, self.delimiter, rows)
+        return item
+
+    async def _export_now(self, name: str, rows: Rows, item: Item, run: RunContext) -> Item:
+        """Whatever gets this step's output may read the file."""
+        export = Export(run)
+        try:
+            export.add(self.service, name, self.delimiter, rows)
+            await export.finish(last=False)
+        finally:
+            export.discard()
+        return item
 
     def _content(self, data: Any) -> bytes:
         if type(data) is bytes:
@@ -116,7 +144,12 @@ class WriteFile(Task, _FileArguments, names="file", default="filename"):
         return dump_json(data)
 
 
-def _rows(data: Any) -> Sequence[Mapping[str, Any]]:
+async def _replace_in_order(item: Item, run: RunContext, file: str, write: Callable[[], asyncio.Future[None]]) -> Item:
+    await run.write_in_order(file, write)
+    return item
+
+
+def _rows(data: Any) -> Rows:
     rows = data if isinstance(data, list) else [data]
     if not all(isinstance(row, dict) for row in rows):
         raise FormatError("`format: csv` needs an object or a list of objects; `select` can name the columns")
