@@ -14,7 +14,7 @@ from foopipes.api import CsvWriter, Files, FinalWork, Host, RunContext, TaskErro
 from foopipes.tasks.files.spool import MOST_IN_MEMORY, Spool
 
 _FILES_AT_ONCE = 32
-_MOST_CHECKED = 1024
+_MOST_CHECKED = 20_000
 
 Rows = Sequence[Mapping[str, Any]]
 
