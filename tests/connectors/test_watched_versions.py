@@ -153,3 +153,20 @@ def test_files_that_wait_for_their_runs_are_not_sent_again(project, how):
     daemon.api("POST", "pipelines/main/resume")
     wait_until(lambda: not any((project.path / "inbox").iterdir()) and not backlog(daemon))
     assert (sorted(map(int, days(project))), project.dead()) == (list(range(70)), [])
+
+
+def test_a_mended_row_of_an_archived_file_joins_its_export(project):
+    project.config("""
+        services: { inbox: { type: filewatcher, path: inbox, stableFor: 20ms, archive: done } }
+        pipelines:
+          - when: [inbox]
+            continueOnError: true
+            from: [{ readfile: "#{path}", format: csv }]
+            to: [{ file: export.csv, format: csv }]
+    """)
+    project.write("inbox/a.csv", "sku;name\na;Lamp\nb;Rug; red\nc;Chair\n")
+    project.run_until_idle(code=1)
+    assert (project.path / "done/a.csv").exists()
+    project.cli("dead", "replay", project.dead()[0]["id"], "--data", '"b;Rug"')
+    project.run_until_idle()
+    assert (project.path / "export.csv").read_text().split() == ["sku,name", "a,Lamp", "c,Chair", "b,Rug"]
