@@ -5,11 +5,9 @@ import os
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, ClassVar, Self
+from typing import IO, Any, ClassVar, Self
 
-from foopipes.core.event import event_of
 from foopipes.core.service import Service
-from foopipes.core.task import RunContext
 
 
 class BoundName(str):
@@ -19,10 +17,11 @@ class BoundName(str):
     """The folders at its start that were written out."""
     refusal: str | None
     """Why it may not be used, unless it names the file that triggered the run."""
+    has_written_extension: bool
 
-    def __new__(cls, name: str, folder: str, refusal: str | None = None) -> Self:
+    def __new__(cls, name: str, folder: str, refusal: str | None = None, has_written_extension: bool = False) -> Self:
         self = super().__new__(cls, name)
-        self.folder, self.refusal = folder, refusal
+        self.folder, self.refusal, self.has_written_extension = folder, refusal, has_written_extension
         return self
 
 
@@ -46,6 +45,18 @@ class Files(Service, ABC):
     def replace(self, name: str, content: bytes) -> asyncio.Future[None]:
         """A reader sees the old content or the new, never a part."""
 
+    def replace_from(self, name: str, content: IO[bytes]) -> asyncio.Future[None]:
+        """As `replace`, with the whole of a file that stays open meanwhile."""
+        content.seek(0)
+        return self.replace(name, content.read())
+
+    def check_replacing(self, name: str) -> None:
+        """Raises what can be known now of a replacement that comes later."""
+
+    async def was_written_within(self, name: str, seconds: float) -> bool:
+        """True where it cannot tell."""
+        return True
+
     @abstractmethod
     def append(self, name: str, line: bytes) -> asyncio.Future[None]:
         """`line` ends with a line break."""
@@ -53,17 +64,6 @@ class Files(Service, ABC):
     @abstractmethod
     def append_csv(self, name: str, rows: Sequence[Mapping[str, Any]], delimiter: str | None) -> asyncio.Future[None]:
         """Appends what a `CsvWriter` makes of the rows, given the file's content so far."""
-
-
-def triggering_file(run: RunContext) -> Path | None:
-    """The file that a filewatcher started this run for. Data that only looks like a filewatcher's does not count."""
-    own_files, event = run.host.own_files, event_of(run.message)
-    folder = own_files and own_files.watched.get(run.message.envelope.trigger or "")
-    name = event.get("name") if isinstance(event, dict) else None
-    # A replay may have changed the data.
-    if folder and isinstance(name, str) and "\0" not in name and {"", ".."}.isdisjoint(name.split("/")):
-        return folder / name
-    return None
 
 
 def sync_path(path: Path) -> None:

@@ -9,7 +9,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from foopipes.config.definitions import SECTIONS, PipelineDefinition
-from foopipes.core.errors import Abort, TaskError
+from foopipes.core.errors import Abort, Superseded, TaskError
 from foopipes.core.item import Item
 from foopipes.core.message import Resume, StepRef
 from foopipes.core.record import COUNTERS, RunRecord, Tally
@@ -100,7 +100,7 @@ class CompiledPipeline:
                     if abort or not run.scope:
                         run.pending.close(run.given.claims)
                     stopped_in = "then"
-                if self._then and whole_run and stopped_in == "then":
+                if self._then and whole_run and stopped_in == "then" and not isinstance(abort, Superseded):
                     await self._then.run(item, run)
             except Abort as raised:
                 abort = raised
@@ -168,6 +168,11 @@ class CompiledPipeline:
         except BaseException:
             await pending.cancel_to()
             raise
+        if pending.final_work and (self._then or not run.scope or not pending.is_open):
+            try:
+                await pending.finish_final_work()
+            except Exception as error:
+                raise StepFailure(error, item, run) from error
         if not run.scope and pending.has_changes:
             remaining = None
             if (self._then or self._finally) and not resumed:

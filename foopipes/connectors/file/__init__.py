@@ -7,8 +7,8 @@ from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping, Se
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from tempfile import SpooledTemporaryFile
-from typing import Any, ClassVar
+from tempfile import SpooledTemporaryFile, TemporaryFile
+from typing import IO, Any, ClassVar
 
 from foopipes.api import (
     MISSING,
@@ -29,18 +29,29 @@ from foopipes.connectors.file.shelf import Shelf, usual_name
 from foopipes.connectors.file.writer import Append, Change, Writer, explain
 
 _CHUNK = 256 * 1024
+_COARSEST_FILE_TIME = 2
 
 
 @dataclass(frozen=True)
 class _Check:
     """As a `partial`, but equal for the same file."""
 
-    check: Callable[[str, str], None]
+    check: Callable[[str, str, bool], None]
     path: str
     written_folder: str
+    has_written_extension: bool
 
     def __call__(self) -> None:
-        self.check(self.path, self.written_folder)
+        self.check(self.path, self.written_folder, self.has_written_extension)
+
+
+def _age(file: Path) -> float:
+    """By its file system's own clock, which on a share may differ from this machine's. 0 if that cannot be told."""
+    try:
+        with TemporaryFile(dir=file.parent, prefix=".") as new:
+            return os.fstat(new.fileno()).st_mtime - file.stat().st_mtime
+    except OSError:
+        return 0
 
 
 class FileService(Files, Store, names="file"):
@@ -96,7 +107,8 @@ class FileService(Files, Store, names="file"):
     def _check_name(self, name: str) -> _Check | None:
         if not (isinstance(name, BoundName) and (own_files := self._host.own_files)):
             return None
-        return _Check(own_files.check_bound_writing, self.locate(name), self.locate(name.folder))
+        path, folder = self.locate(name), self.locate(name.folder)
+        return _Check(own_files.check_bound_writing, path, folder, name.has_written_extension)
 
     def _check_key(self, address: Address) -> _Check | None:
         own_files = self._host.own_files
@@ -119,13 +131,29 @@ class FileService(Files, Store, names="file"):
         except OSError as error:
             raise explain(error, f"read {path}") from None
 
-    def replace(self, name: str, content: bytes) -> asyncio.Future[None]:
+    def check_replacing(self, name: str) -> None:
+        path = self._writable(name)
+        try:
+            if check := self._check_name(name):
+                check()
+            durable.check_replaceable(Path(os.path.realpath(path)), create_folders=self.create_missing_folders)
+        except OSError as error:
+            raise explain(error, f"write {path}") from None
+
+    async def was_written_within(self, name: str, seconds: float) -> bool:
+        await self._writer.caught_up()
+        return await asyncio.to_thread(_age, Path(self.locate(name))) <= seconds + _COARSEST_FILE_TIME
+
+    def replace_from(self, name: str, content: IO[bytes]) -> asyncio.Future[None]:
+        return self.replace(name, content)
+
+    def replace(self, name: str, content: bytes | IO[bytes]) -> asyncio.Future[None]:
         path = self._writable(name)
         return self._writer.submit(
             Change(path, f"write {path}", partial(self._replace, path, content)), self._check_name(name)
         )
 
-    def _replace(self, path: str, content: bytes) -> Path:
+    def _replace(self, path: str, content: bytes | IO[bytes]) -> Path:
         real = Path(os.path.realpath(path))
         durable.need_folder(real.parent, create=self.create_missing_folders)
         durable.replace(real, content)

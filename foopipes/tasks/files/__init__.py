@@ -3,8 +3,10 @@
 import asyncio
 import hashlib
 import posixpath
-from collections.abc import AsyncIterator, Mapping, Sequence
+import re
+from collections.abc import AsyncGenerator, AsyncIterator, Callable
 from contextlib import aclosing
+from functools import partial
 from typing import Annotated, Any, Literal
 
 from foopipes.api import (
@@ -19,6 +21,7 @@ from foopipes.api import (
     FormatError,
     Item,
     Malformed,
+    Outputs,
     ReadFormat,
     ReadOptions,
     RunContext,
@@ -32,7 +35,10 @@ from foopipes.api import (
     parse_json,
     read_format,
     triggering_file,
+    watched_version,
 )
+from foopipes.tasks.files.export import Export, Rows, file_key
+from foopipes.tasks.files.watched import read_version
 
 
 class _FileArguments(Arguments):
@@ -48,10 +54,11 @@ class _FileArguments(Arguments):
         if not path or filename.startswith("/"):
             return filename
         name = posixpath.join(path, filename)
+        has_extension = filename.has_written_extension if isinstance(filename, BoundName) else "." in filename
         if isinstance(path, BoundName):
-            return BoundName(name, path.folder, path.refusal or _refusal(filename))
+            return BoundName(name, path.folder, path.refusal or _refusal(filename), has_extension)
         if isinstance(filename, BoundName):
-            return BoundName(name, posixpath.join(path, filename.folder), filename.refusal)
+            return BoundName(name, posixpath.join(path, filename.folder), filename.refusal, has_extension)
         return name
 
 
@@ -69,6 +76,7 @@ class WriteFile(Task, _FileArguments, names="file", default="filename"):
     """Writes the data to a file, and passes the item on once the write is durable.
 
     The file is replaced in one step, so a reader never sees a part of it. With `append`, each item adds a line.
+    In `to`, a CSV file without `append` holds all the rows of the run, and is replaced once they are all delivered.
 
     ```yaml
     pipelines:
@@ -89,21 +97,44 @@ class WriteFile(Task, _FileArguments, names="file", default="filename"):
 
     one_output = True
 
-    def write_target(self, run: RunContext) -> WriteTarget | None:
-        return None if self.append else WriteTarget(posixpath.normpath(self.service.locate(self._name())), True)
+    def prepare(self, setup: Setup) -> None:
+        self._is_in_to = bool(re.fullmatch(r"to\.\d+(\.else\.\d+)*", setup.address))
+        self._is_last = setup.is_last
 
-    def run(self, item: Item, run: RunContext) -> asyncio.Future[None]:
+    def write_target(self, run: RunContext) -> WriteTarget | None:
+        return None if self.append or self.format == "csv" else WriteTarget(file_key(self.service, self._name()), True)
+
+    def run(self, item: Item, run: RunContext) -> Outputs:
         service, name = self.service, _checked(self._name())
         run.record.destination_address = str(service.locate(name))
         if self.format == "csv":
             rows = _rows(item.data)
             if self.append:
                 return service.append_csv(name, rows, self.delimiter)
-            return service.replace(name, CsvWriter(delimiter=self.delimiter).lines(rows))
+            if self._is_in_to and item.fanout_path:
+                return self._export(name, rows, item, run)
+            replace = partial(service.replace, name, CsvWriter(delimiter=self.delimiter).lines(rows))
+            return _replace_in_order(item, run, file_key(service, name), replace) if self._is_in_to else replace()
         content = self._content(item.data)
         if self.append:
             return service.append(name, content if content.endswith(b"\n") else content + b"\n")
         return service.replace(name, content)
+
+    def _export(self, name: str, rows: Rows, item: Item, run: RunContext) -> Outputs:
+        if not self._is_last:
+            return self._export_now(name, rows, item, run)
+        run.before_commit(Export, item).add(self.service, name, self.delimiter, rows)
+        return item
+
+    async def _export_now(self, name: str, rows: Rows, item: Item, run: RunContext) -> Item:
+        """Whatever gets this step's output may read the file."""
+        export = Export(run)
+        try:
+            export.add(self.service, name, self.delimiter, rows)
+            await export.finish(last=False)
+        finally:
+            export.discard()
+        return item
 
     def _content(self, data: Any) -> bytes:
         if type(data) is bytes:
@@ -113,7 +144,12 @@ class WriteFile(Task, _FileArguments, names="file", default="filename"):
         return dump_json(data)
 
 
-def _rows(data: Any) -> Sequence[Mapping[str, Any]]:
+async def _replace_in_order(item: Item, run: RunContext, file: str, write: Callable[[], asyncio.Future[None]]) -> Item:
+    await run.write_in_order(file, write)
+    return item
+
+
+def _rows(data: Any) -> Rows:
     rows = data if isinstance(data, list) else [data]
     if not all(isinstance(row, dict) for row in rows):
         raise FormatError("`format: csv` needs an object or a list of objects; `select` can name the columns")
@@ -123,7 +159,8 @@ def _rows(data: Any) -> Sequence[Mapping[str, Any]]:
 class ReadFile(Task, ReadOptions, _FileArguments, names="readfile", default="filename"):
     """Outputs a file's content. The formats `csv`, `jsonl` and `lines` stream, with one output for each row.
 
-    `readfile: "#{path}"` reads the file that a filewatcher triggered the run for, wherever its folder is.
+    `readfile: "#{path}"` reads the file that a filewatcher triggered the run for, wherever its folder is. If that
+    file has been replaced since, the step fails.
 
     ```yaml
     pipelines:
@@ -147,8 +184,11 @@ class ReadFile(Task, ReadOptions, _FileArguments, names="readfile", default="fil
         name, format = self._source(run), self.format
         if format == "auto":
             format = "json" if name.lower().endswith(".json") else "binary"
+        address = self.service.locate(name)
+        version = watched_version(run, address)
+        content = await read_version(self.service, name, version, run) if version else self.service.read(name)
         try:
-            return await read_format(item, self._chunks(name, run.record), format, self, source=name)
+            return await read_format(item, _recorded(content, address, run.record), format, self, source=name)
         except FormatError as error:
             raise FormatError(f"{name}: {error}") from None
 
@@ -166,13 +206,13 @@ class ReadFile(Task, ReadOptions, _FileArguments, names="readfile", default="fil
                 return str(file)
         return str(_checked(name))
 
-    async def _chunks(self, name: str, record: RunRecord) -> AsyncIterator[bytes]:
-        address = self.service.locate(name)
-        record.source_address, record.file_name, record.file_hash = address, posixpath.basename(name), None
-        digest = hashlib.sha256()
-        async with aclosing(self.service.read(name)) as chunks:
-            async for chunk in chunks:
-                digest.update(chunk)
-                yield chunk
-        if record.source_address == address:
-            record.file_hash = digest.hexdigest()
+
+async def _recorded(content: AsyncGenerator[bytes, None], address: str, record: RunRecord) -> AsyncIterator[bytes]:
+    record.source_address, record.file_name, record.file_hash = address, posixpath.basename(address), None
+    digest = hashlib.sha256()
+    async with aclosing(content) as chunks:
+        async for chunk in chunks:
+            digest.update(chunk)
+            yield chunk
+    if record.source_address == address:
+        record.file_hash = digest.hexdigest()
