@@ -155,9 +155,8 @@ class RoutingAttempt(Attempt):
         self._outputs = 0
         serial = self._run.shared.serial
         self._publishes = Writes(1 if serial else MOST_PUBLISHES)
-        self._branches = (
-            Tasks(self._run.shared.count_working, options.parallel) if options.parallel > 1 and not serial else None
-        )
+        in_turn = serial or options.parallel == 1 or step.info.address in self._run.pipeline.guard.one_at_a_time
+        self._branches = None if in_turn else Tasks(self._run.shared.count_working, options.parallel)
         try:
             try:
                 await super().drive(result)

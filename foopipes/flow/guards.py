@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from foopipes.config.checks import subscribers
-from foopipes.config.definitions import PipelineDefinition, Project, Step
+from foopipes.config.definitions import PipelineDefinition, Project, Step, every_step
 from foopipes.core.arguments import BOUND
 from foopipes.core.documents import Address
 from foopipes.core.keys import KeyAccess, KeyFamily
@@ -22,6 +22,8 @@ class Guard:
     """Whether it, or anything that it calls or awaits, takes locks."""
     group: str | None = None
     """The same for pipelines that may lock the same keys."""
+    one_at_a_time: frozenset[str] = frozenset()
+    """By address: the steps whose items must not go on side by side, since locks only keep whole runs apart."""
 
     def covers(self, store: Store, address: Address) -> bool:
         if not self.families:
@@ -51,7 +53,7 @@ def plan_guards(project: Project) -> dict[str, Guard]:
     for pipeline in enabled:
         id_, calls = pipeline.id, _reached(pipeline, project, awaits=False)
         families = tuple({family for callee in calls for family in own[callee.id]})
-        awaits = any(reach[other.id] for callee in calls for other in _awaited(callee, project))
+        awaits = {family for callee in calls for other in _awaited(callee, project) for family in reach[other.id]}
         bound_calls = [use.repeated for use in uses[id_] if use.access is None]
         if families:
             locking[id_] = reach[id_]
@@ -62,6 +64,8 @@ def plan_guards(project: Project) -> dict[str, Guard]:
             guards[id_] = Guard(families, tuple(sorted(reach[id_], key=repr)), True)
         else:
             guards[id_] = Guard(families, (), True)
+        if families:
+            guards[id_] = replace(guards[id_], one_at_a_time=frozenset(_racing_steps(pipeline, project, awaits)))
     return guards | {id_: replace(guards[id_], group=group) for id_, group in _groups(locking).items()}
 
 
@@ -76,12 +80,12 @@ class _Walk:
             return
         self._seen.add((definition.id, repeated))
         sections = definition.sections
-        yield from self._chain((*sections["from"], *sections["do"], *sections["to"]), repeated)
-        yield from self._chain(sections["then"], repeated)
-        yield from self._chain(sections["error"], repeated or definition.options.continue_on_error)
-        yield from self._chain(sections["finally"], repeated)
+        yield from self.chain((*sections["from"], *sections["do"], *sections["to"]), repeated)
+        yield from self.chain(sections["then"], repeated)
+        yield from self.chain(sections["error"], repeated or definition.options.continue_on_error)
+        yield from self.chain(sections["finally"], repeated)
 
-    def _chain(self, steps: Sequence[Step], repeated: bool) -> Iterator[_Use]:
+    def chain(self, steps: Sequence[Step], repeated: bool) -> Iterator[_Use]:
         for step in steps:
             yield from (_Use(step, access, repeated) for access in step.accesses)
             for name in step.calls:
@@ -90,8 +94,8 @@ class _Walk:
                 elif callee := self._project.pipeline(name):
                     yield from self.pipeline(callee, repeated)
             for chain in step.nested_chains.values():
-                yield from self._chain(chain, True)
-            yield from self._chain(step.options.fixed.else_ or (), repeated)
+                yield from self.chain(chain, True)
+            yield from self.chain(step.options.fixed.else_ or (), repeated)
             repeated |= self._fans_out(step)
 
     def _fans_out(self, step: Step) -> bool:
@@ -114,6 +118,30 @@ def _read_and_written(uses: Sequence[_Use]) -> list[_Use]:
         for use in uses
         if use.access and any(writing != use.access.writing and use.access.family.overlaps(f) for f, writing in kinds)
     ]
+
+
+def _racing_steps(pipeline: PipelineDefinition, project: Project, awaited: set[KeyFamily]) -> Iterator[str]:
+    """Those with `parallel`, and those in `to` that run other steps, where one item could undo another's update."""
+
+    def uses(steps: Sequence[Step]) -> list[_Use]:
+        """Without the writes of cursors, which come to the same in any order."""
+        found = _Walk(project).chain(steps, True)
+        return [u for u in found if not (u.access and u.access.writing and getattr(u.step.task.fixed, "keep", None))]
+
+    sections = pipeline.sections
+    delivering = (*sections["from"], *sections["do"], *sections["to"])
+    for chain in delivering, sections["then"], sections["error"], sections["finally"]:
+        steps = list(every_step(chain))
+        for number, step in enumerate(steps):
+            following = uses(steps[number + 1 :]) if "parallel" in step.options.given else []
+            if _read_and_written(following) or any(use.access is None for use in following):
+                yield step.address
+    updated = _families(_read_and_written(uses(delivering)))
+    for step in every_step(sections["to"]):
+        if step.calls or step.nested_chains or step.options.fixed.await_ or getattr(step.task.fixed, "await_", False):
+            touched = _families(uses([step])) | awaited
+            if BOUND in step.calls or any(a.overlaps(b) for a in touched for b in updated):
+                yield step.address
 
 
 def _families(uses: Iterable[_Use]) -> set[KeyFamily]:

@@ -105,6 +105,8 @@ class CompiledStep:
                     return None
             if not side_by_side or run.shared.serial:
                 return finish(result, item, run, options, turn)
+            if run.guard.families and info.address in run.pipeline.guard.one_at_a_time:
+                return finish(result, item, run, options, turn)
             pending = run.pending
             if bare_write and isinstance(result, asyncio.Future):
                 writes = pending.writes = pending.writes or Writes()
