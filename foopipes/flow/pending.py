@@ -219,7 +219,7 @@ class StagedValue(Struct):
 class PendingWork:
     """A called pipeline has one of its own, whose state joins its caller's only if it succeeds."""
 
-    __slots__ = ("_background", "_caller", "_delivered", "_waiting", "is_open", "staged", "tasks", "writes")
+    __slots__ = ("_background", "_callees", "_caller", "_delivered", "_waiting", "is_open", "staged", "tasks", "writes")
 
     def __init__(self, caller: "PendingWork | None" = None) -> None:
         self.writes: Writes | None = None
@@ -228,6 +228,9 @@ class PendingWork:
         self.is_open: bool = caller.is_open if caller else True
         """Whether `set` still waits for the commit."""
         self._caller = caller
+        self._callees: tuple[PendingWork, ...] = ()
+        if caller:
+            caller._callees += (self,)
         self._waiting = 0
         self._delivered: list[Claim] | None = None
         self._background: set[asyncio.Future[None]] | None = None
@@ -248,6 +251,8 @@ class PendingWork:
             await self.tasks.cancel()
 
     def find(self, key: StateKey) -> StagedValue | None:
+        if self._callees:
+            self._take_over(key)
         return self.staged.get(key) or (self._caller.find(key) if self._caller else None)
 
     def stage(self, key: StateKey, value: StagedValue, item: Item) -> None:
@@ -275,17 +280,30 @@ class PendingWork:
 
     def join_caller(self) -> None:
         assert self._caller
-        for key, value in self.staged.items():
-            if earlier := self._caller.staged.get(key):
-                earlier.claims += value.claims
-                value.claims = earlier.claims
-            self._caller.staged[key] = value
-        self._caller._waiting += self._waiting
-        self.staged, self._waiting = {}, 0
+        for key in list(self.staged):
+            self._caller._take(key, self)
+
+    def _take_over(self, key: StateKey) -> None:
+        """A callee whose outputs stream takes turns with its caller, and each must count on from the other."""
+        for callee in self._callees:
+            callee._take_over(key)
+            if (value := callee.staged.get(key)) and value.guarded and not value.keep:
+                self._take(key, callee)
+
+    def _take(self, key: StateKey, callee: "PendingWork") -> None:
+        value = callee.staged.pop(key)
+        callee._waiting -= len(value.claims)
+        self._waiting += len(value.claims)
+        if earlier := self.staged.get(key):
+            earlier.claims += value.claims
+            value.claims = earlier.claims
+        self.staged[key] = value
 
     def close(self, spared: Iterable[Claim] = ()) -> None:
         """Drops the state that is not saved, and the keys that wait for it. From now on, `set` writes at once."""
         self.is_open = False
+        if self._caller:
+            self._caller._callees = tuple(callee for callee in self._caller._callees if callee is not self)
         while self.staged:
             claims = self.staged.popitem()[1].claims
             for claim in claims:

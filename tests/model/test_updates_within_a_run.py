@@ -42,3 +42,11 @@ async def test_items_behind_a_cursor_still_go_side_by_side(project, saving):
         held.release(1, 2)
         await inside.idle()
         assert [record.status for record in inside.records] == ["completed"]
+
+
+async def test_a_caller_counts_on_from_a_callee_whose_outputs_stream(project, monkeypatch):
+    monkeypatch.setattr("foopipes.flow.call.MOST_HELD_OUTPUTS", 4)
+    config = pipelines(
+        f"when: [{{ queue: in }}], do: [{{ pipeline: each }}, {ADD_ONE}]", f"id: each, do: [{EACH}, {ADD_ONE}]"
+    )
+    assert await outcome(project, config, {"in": [[{}] * 10]}, "c") == [20]
