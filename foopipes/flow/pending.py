@@ -297,6 +297,9 @@ class PendingWork:
         if earlier := self.staged.get(key):
             earlier.claims += value.claims
             value.claims = earlier.claims
+            if value.keep and not value.accepts(earlier.value):  # a call that ran beside this one did better
+                return
+            value.keep = value.keep and earlier.keep
         self.staged[key] = value
 
     def close(self, spared: Iterable[Claim] = ()) -> None:

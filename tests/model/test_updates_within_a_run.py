@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.flow.test_state import outcome, pipelines
+from tests.flow.test_state import outcome, pipelines, stored
 from tests.support.held import HELD, Held
 
 EACH = "{ select: '$[*]' }"
@@ -50,3 +50,20 @@ async def test_a_caller_counts_on_from_a_callee_whose_outputs_stream(project, mo
         f"when: [{{ queue: in }}], do: [{{ pipeline: each }}, {ADD_ONE}]", f"id: each, do: [{EACH}, {ADD_ONE}]"
     )
     assert await outcome(project, config, {"in": [[{}] * 10]}, "c") == [20]
+
+
+async def test_the_call_that_ends_last_does_not_lower_a_cursor(project):
+    held = Held(project)
+    config = pipelines(
+        f"when: [{{ queue: in }}], do: [{EACH_AT_ONCE}, {{ pipeline: note }}, {{ held: 'after #{{$}}' }}]",
+        "id: note, do: [{ set: 'state:c', value: '#{$}', keep: max }, { held: '#{$}' }]",
+        head=HELD,
+    )
+    async with project.inside(config) as inside:
+        await inside.publish("in", [9, 5])
+        await held.reached(9, 5)
+        held.release(9)
+        await held.reached("after 9")
+        held.release(5, "after 9", "after 5")
+        await inside.idle()
+        assert await stored(inside, "c") == [9]
