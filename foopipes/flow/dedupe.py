@@ -96,6 +96,9 @@ class Dedupe(Task, names="dedupe", default="key"):
 
 async def _outcome_of(claim: Claim, run: Run) -> bool:
     """Waits until the claim has ended. True if it never would, because its run is waiting for this one."""
+    await run.pending.release_keys()
+    if claim.saved is not None:
+        return False
     ended = asyncio.get_running_loop().create_future()
     claim.duplicates += (ended,)
     run.surroundings.waits.add(run.node, ended, lambda: (claim.owner,), Firmness.DUPLICATE)

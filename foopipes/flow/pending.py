@@ -10,6 +10,7 @@ from functools import partial
 from typing import Any, Protocol
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from foopipes.binding import improves
 from foopipes.core import clock
@@ -122,6 +123,15 @@ class Writes:
             except Exception as error:
                 first = first_of(first, error)
         return first
+
+    async def release_keys(self) -> None:
+        """Waits for the writes that hold `dedupe` keys, and frees the keys of those that succeed."""
+        if writes := [write for write, item, _, _ in self._entries if item.claims]:
+            await asyncio.wait(writes)
+        for number, (write, item, writer, turn) in enumerate(list(self._entries)):
+            if item.claims and write.done() and not write.cancelled() and not write.exception():
+                self._entries[number] = write, replace(item, claims=()), writer, turn
+                release(item, True)
 
     def cancel(self) -> None:
         while self._entries:
@@ -243,6 +253,13 @@ class PendingWork:
         """Waits for the `to` tasks, even after a failure, and gives the first."""
         first = await self.writes.finish(run) if self.writes else None
         return first_of(first, await self.tasks.finish()) if self.tasks else first
+
+    async def release_keys(self) -> None:
+        """Before a wait for another run, which may in turn be waiting for an item that this one has written."""
+        if self.writes:
+            await self.writes.release_keys()
+        if self._caller:
+            await self._caller.release_keys()
 
     async def cancel_to(self) -> None:
         if self.writes:
