@@ -78,7 +78,9 @@ class Dedupe(Task, names="dedupe", default="key"):
                     return
                 break
             in_deadlock = await _outcome_of(other, run)
-            if other.saved or (in_deadlock and not other.holds):
+            # To go on beside the other would repeat the item, which a run that updates state cannot afford.
+            leave_it = in_deadlock and run.guard.reaches_locks and other.owner not in run.state.lineage
+            if other.saved or leave_it or (in_deadlock and not other.holds):
                 return
             if in_deadlock:
                 break
