@@ -43,6 +43,7 @@ async def commit(
             turn.follow(saving)
         await saving
     finally:
+        run.shared.committing = False  # here, so that no interruption comes between the commit and the run's next step
         for turn in turns.values():
             turn.end()
     if run.shared.awaited_by:
@@ -67,17 +68,14 @@ async def _transact(job: Job, run: Run, rest: Resume | None, writes: list[_Write
     assert isinstance(backend, TransactionalBackend)
     transact = partial(backend.commit, [(store.name, change) for store, change in writes])
     run.shared.committing = True
-    try:
-        if job.tag is None or job.broker is not backend:
-            await transact()
-        elif rest:
-            await transact(job.tag, pack(replace(job.message, envelope=replace(job.message.envelope, resume=rest))))
-        else:
-            job.settling = True
-            await transact(job.tag)
-            job.tag = None
-    finally:
-        run.shared.committing = False
+    if job.tag is None or job.broker is not backend:
+        await transact()
+    elif rest:
+        await transact(job.tag, pack(replace(job.message, envelope=replace(job.message.envelope, resume=rest))))
+    else:
+        job.settling = True
+        await transact(job.tag)
+        job.tag = None
 
 
 async def _write_each(writes: list[_Write]) -> None:
