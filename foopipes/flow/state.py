@@ -98,9 +98,10 @@ class StateAccess(Struct):
             raise TaskError(f"the key {key.prefix!r} is locked by a run that is waiting for this one")
 
     def _lock_key(self, store: Store, address: Address, firmness: Firmness) -> Awaitable[None] | None:
-        if self.guard.up_front or not self.guard.covers(store, address):
+        if not self.guard.covers(store, address):
             return None
-        return self.lock((KeyFamily.of(store.name, address),), firmness)
+        # A run has its `up_front` locks already, unless it failed before it could start and is now in `error`.
+        return self.lock(self.guard.up_front or (KeyFamily.of(store.name, address),), firmness)
 
     def _sharing(self, store: Store, address: Address) -> tuple[PendingWork, ...]:
         return self.pending if len(self.pending) > 1 and self.guard.covers(store, address) else self.pending[:1]
