@@ -154,9 +154,8 @@ def _needs_several_keys(uses: Sequence[_Use]) -> bool:
         return True
     if all(family.is_one_key for family in _families(reads)):
         return False
-    # The same text can give another key once the data has changed, but that matters only if both are written.
-    reading, writing = {id(use.step) for use in reads}, [use for use in uses if use.access and use.access.writing]
-    return any(use.repeated for use in reads) or (len(reading) > 1 and len(writing) > 1)
+    # The same text can give another key once the data has changed.
+    return any(use.repeated for use in reads) or len({id(use.step) for use in reads}) > 1
 
 
 def _called(pipeline: PipelineDefinition, project: Project) -> list[PipelineDefinition]:
