@@ -184,9 +184,7 @@ class CompiledPipeline:
             resume = run.message.envelope.resume
             return step.following if resume and resume.malformed else step.stage
         callee, rest = run.surroundings.pipelines[steps[1].pipeline], Resume(steps=tuple(steps[1:]))
-        return lambda item, run: step.finish(
-            called_outputs(callee, item, run, step.info.address, rest), item, run, step.fixed_options
-        )
+        return lambda item, run: step.resume(called_outputs(callee, item, run, step.info.address, rest), item, run)
 
     def _leave(self, item: Item, run: Run) -> Awaitable[None] | None:
         """The stage after `do`."""

@@ -155,6 +155,18 @@ class CompiledStep:
         options = self._bind_options(item, run) if self._bind_options else self.fixed_options
         await self.finish(result, item, run, options, late=True)
 
+    async def resume(self, outputs: Any, item: Item, run: Run) -> None:
+        """For an item that is replayed inside the callee. It is not this step's input, so a failure is the run's."""
+        try:
+            await (RoutingAttempt if self._routes else Attempt)(self, item, run, self.fixed_options, False).drive(
+                outputs
+            )
+        except StepFailure:
+            raise
+        except Exception as error:
+            run.counts[self.counters + FAILED] += 1
+            raise StepFailure(error, item, run, self.info) from error
+
     async def written(self, write: asyncio.Future[None], item: Item, run: Run, turn: Turn | None) -> None:
         """Sees a write of `to` through."""
         try:
