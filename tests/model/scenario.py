@@ -202,6 +202,8 @@ class _Generator:
             made.then.append(self.fail(level))
         if self.maybe(0.2):
             made.then.append(Count(chance.choice(["after", self.name("after")]), self.maybe(0.5)))
+        if level == 0:  # here the order of the messages is still known
+            made.do.append(Latest(self.name("last"), False))
         if topic and level < DEPTH and self.maybe(0.15):
             made.do.append(Feed(self.name("since")))
             level += 1
