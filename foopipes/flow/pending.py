@@ -11,6 +11,7 @@ from itertools import chain
 from typing import Any, Protocol, cast
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from foopipes.binding import improves
 from foopipes.core import clock
@@ -124,6 +125,15 @@ class Writes:
                 first = first_of(first, error)
         return first
 
+    async def release_keys(self) -> None:
+        """Waits for the writes that hold `dedupe` keys, and frees the keys of those that succeed."""
+        if writes := [write for write, item, _, _ in self._entries if item.claims]:
+            await asyncio.wait(writes)
+        for number, (write, item, writer, turn) in enumerate(list(self._entries)):
+            if item.claims and write.done() and not write.cancelled() and not write.exception():
+                self._entries[number] = write, replace(item, claims=()), writer, turn
+                release(item, True)
+
     def cancel(self) -> None:
         while self._entries:
             write, item, _, turn = self._entries.popleft()
@@ -222,6 +232,7 @@ class PendingWork:
 
     __slots__ = (
         "_background",
+        "_callees",
         "_caller",
         "_delivered",
         "_final_claims",
@@ -242,6 +253,9 @@ class PendingWork:
         self.is_open: bool = caller.is_open if caller else True
         """Whether `set` still waits for the commit."""
         self._caller = caller
+        self._callees: tuple[PendingWork, ...] = ()
+        if caller:
+            caller._callees += (self,)
         self._waiting = 0
         self._delivered: list[Claim] | None = None
         self._background: set[asyncio.Future[None]] | None = None
@@ -255,6 +269,13 @@ class PendingWork:
         first = await self.writes.finish(run) if self.writes else None
         return first_of(first, await self.tasks.finish()) if self.tasks else first
 
+    async def release_keys(self) -> None:
+        """Before a wait for another run, which may in turn be waiting for an item that this one has written."""
+        if self.writes:
+            await self.writes.release_keys()
+        if self._caller:
+            await self._caller.release_keys()
+
     async def cancel_to(self) -> None:
         if self.writes:
             self.writes.cancel()
@@ -262,6 +283,8 @@ class PendingWork:
             await self.tasks.cancel()
 
     def find(self, key: StateKey) -> StagedValue | None:
+        if self._callees:
+            self._take_over(key)
         return self.staged.get(key) or (self._caller.find(key) if self._caller else None)
 
     def stage(self, key: StateKey, value: StagedValue, item: Item) -> None:
@@ -336,13 +359,27 @@ class PendingWork:
                     works[kind].take_over(work)
                 finally:
                     work.discard()
-        for key, value in self.staged.items():
-            if earlier := self._caller.staged.get(key):
-                earlier.claims += value.claims
-                value.claims = earlier.claims
-            self._caller.staged[key] = value
-        self._caller._waiting += self._waiting
-        self.staged, self._waiting = {}, 0
+        for key in list(self.staged):
+            self._caller._take(key, self)
+
+    def _take_over(self, key: StateKey) -> None:
+        """A callee whose outputs stream takes turns with its caller, and each must count on from the other."""
+        for callee in self._callees:
+            callee._take_over(key)
+            if (value := callee.staged.get(key)) and value.guarded and not value.keep:
+                self._take(key, callee)
+
+    def _take(self, key: StateKey, callee: "PendingWork") -> None:
+        value = callee.staged.pop(key)
+        callee._waiting -= len(value.claims)
+        self._waiting += len(value.claims)
+        if earlier := self.staged.get(key):
+            earlier.claims += value.claims
+            value.claims = earlier.claims
+            if value.keep and not value.accepts(earlier.value):  # a call that ran beside this one did better
+                return
+            value.keep = value.keep and earlier.keep
+        self.staged[key] = value
 
     def close(self, spared: Iterable[Claim] = ()) -> None:
         """Drops the state and final work that are left, and the keys that wait. From now on, `set` writes at once."""
@@ -352,6 +389,8 @@ class PendingWork:
             for claim in self._final_claims or ():
                 claim.spoiled |= claim not in spared
             self._let_go_final_claims()
+        if self._caller:
+            self._caller._callees = tuple(callee for callee in self._caller._callees if callee is not self)
         while self.staged:
             claims = self.staged.popitem()[1].claims
             for claim in claims:

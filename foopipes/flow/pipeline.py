@@ -192,9 +192,7 @@ class CompiledPipeline:
         if len(resume.steps) > 1:
             step, rest = self._steps[start], replace(resume, steps=resume.steps[1:])
             callee = run.surroundings.pipelines[rest.steps[0].pipeline]
-            return lambda item, run: step.finish(
-                called_outputs(callee, item, run, start, rest), item, run, step.fixed_options
-            )
+            return lambda item, run: step.resume(called_outputs(callee, item, run, start, rest), item, run)
         if resume.malformed and not resume.past_reader:
             return out_of_reader(resume, self.step_map.steps[start], self._steps[start])
         stage = self._leave if start == TO else self._steps[start].stage

@@ -23,7 +23,9 @@ _POLL_SECONDS = 0.1
 
 
 class Inbox:
-    def __init__(self, client: RabbitClient, prefetch: int, on_revoked: Callable[[], Iterable[AmqpMessage]] = tuple) -> None:
+    def __init__(
+        self, client: RabbitClient, prefetch: int, on_revoked: Callable[[], Iterable[AmqpMessage]] = tuple
+    ) -> None:
         self._on_revoked = on_revoked
         self._resting = 0
         self._client = client
