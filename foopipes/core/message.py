@@ -52,6 +52,15 @@ class ReaderInput(Struct, frozen=True, omit_defaults=True):
     body: bytes | None = None
 
 
+class DedupeKey(Struct, frozen=True, array_like=True):
+    """One that a set-aside item had passed."""
+
+    store: str
+    key: str
+    ttl: float
+    item: str
+
+
 class Resume(Struct, frozen=True, omit_defaults=True):
     """Where a message goes on after a replay or a commit, when that is not the start of its pipeline."""
 
@@ -71,6 +80,7 @@ class Resume(Struct, frozen=True, omit_defaults=True):
     origin: str | None = None
     """The item's `origin`, as its digest."""
     place: str | None = None
+    dedupe_keys: tuple[DedupeKey, ...] = ()
     empty: bool = False
     aborted: bool = False
 

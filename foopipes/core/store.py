@@ -1,7 +1,7 @@
 """The contract of a store. `foopipes.testing.store_contract` holds every store to it."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any, ClassVar
 from weakref import WeakValueDictionary
 
@@ -21,6 +21,10 @@ class Store(Service, Documents):
     def backend(self) -> TransactionalBackend | None:
         """The backend whose database holds the documents, if one does."""
         return None
+
+    def location(self, address: Address) -> Hashable:
+        """Equal for all ways of writing to one place."""
+        return self.name, address
 
     async def put_if(self, address: Address, data: Any, accepts: Callable[[Any], bool]) -> None:
         """Compare-and-set: writes only if `accepts` the document that it replaces, which may be `MISSING`."""

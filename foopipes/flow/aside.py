@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from foopipes.core import clock
 from foopipes.core.item import MISSING, Digest, Item, origin_digest
-from foopipes.core.message import DeadLetter, Envelope, Resume, StepRef
+from foopipes.core.message import DeadLetter, DedupeKey, Envelope, Resume, StepRef
 from foopipes.flow.failure import StepFailure, Unread
 from foopipes.flow.mended import kept_input
 from foopipes.flow.run import Run
@@ -15,7 +15,9 @@ from foopipes.formats import dump_json
 _SMALL_EVENT_BYTES = 64 * 1024
 
 
-def item_letter(failed: StepFailure, step: StepRef, run: Run, unread: Unread | None) -> DeadLetter:
+def item_letter(
+    failed: StepFailure, step: StepRef, run: Run, unread: Unread | None, keys: tuple[DedupeKey, ...]
+) -> DeadLetter:
     item, record, cause = failed.item, run.record, run.message.envelope
     steps = run.pipeline.step_map
     step = replace(step, outline=steps.outline)
@@ -29,6 +31,7 @@ def item_letter(failed: StepFailure, step: StepRef, run: Run, unread: Unread | N
         fanout_path=item.fanout_path,
         origin=(origin := origin_digest(item.origin)) and str(origin),
         place=item.place,
+        dedupe_keys=keys,
     )
     envelope = Envelope(
         cause.trigger, quiet=cause.quiet, replays=cause.replays, upstream_replays=cause.upstream_replays, resume=resume

@@ -42,6 +42,10 @@ class Claim(Struct, eq=False):
     owner: Hashable
     open_claims: dict[StateKey, "Claim"]
     """The daemon's, by which a duplicate finds this one."""
+    depth: int
+    """How many fan-outs its item had been through."""
+    replayed_item: str | None = None
+    """The item's id, if it is delivered by replays. It has a letter for each `to` task that failed."""
     holds: int = 1
     waiting_values: int = 0
     """How many values that its item has set, or given to final work, are not saved yet."""
@@ -52,7 +56,8 @@ class Claim(Struct, eq=False):
 
     @property
     def change(self) -> tuple[Store, Change]:
-        return self.store, Change(self.address, {"v": DEDUPE_FORMAT, "seen": clock.now()}, self.ttl)
+        replayed = {"replayed": self.replayed_item} if self.replayed_item else {}
+        return self.store, Change(self.address, {"v": DEDUPE_FORMAT, "seen": clock.now(), **replayed}, self.ttl)
 
     def end(self, saved: bool) -> None:
         if self.saved is None:

@@ -17,6 +17,7 @@ from foopipes.core.task import Tap
 from foopipes.flow.aside import item_letter
 from foopipes.flow.call import called_outputs
 from foopipes.flow.chain import ChainCompiler, CompiledChain
+from foopipes.flow.dedupe import keys_to_carry, past_keys
 from foopipes.flow.failure import InterruptedRunError, RunFailure, StepFailure, Unread, forget_frames, summary
 from foopipes.flow.guards import Guard
 from foopipes.flow.mended import into_step, out_of_reader
@@ -196,7 +197,9 @@ class CompiledPipeline:
         if resume.malformed and not resume.past_reader:
             return out_of_reader(resume, self.step_map.steps[start], self._steps[start])
         stage = self._leave if start == TO else self._steps[start].stage
-        return into_step(resume, stage) if resume.malformed else stage
+        stage = into_step(resume, stage) if resume.malformed else stage
+        keys = [key for key in resume.dedupe_keys if key.store in run.surroundings.project.namespaces.stores]
+        return partial(past_keys, keys, stage) if keys else stage
 
     def _leave(self, item: Item, run: Run) -> Awaitable[None] | None:
         """The stage after `do`."""
@@ -235,10 +238,9 @@ class CompiledPipeline:
         return late
 
     async def set_aside(self, failed: StepFailure, step: StepRef, run: Run, *, unread: Unread | None) -> None:
-        for claim in failed.item.claims:
-            claim.spoiled = True
+        keys = keys_to_carry(failed.item, run)
         try:
-            await run.surroundings.keep(run, item_letter(failed, step, run, unread))
+            await run.surroundings.keep(run, item_letter(failed, step, run, unread, keys))
         except Exception as error:
             raise StepFailure(error, failed.item, run) from error
         run.record.failed_items += 1

@@ -47,6 +47,8 @@ class CrashJournal:
         # Messages that another replica finished are never cleared, so the oldest counts make way.
         kept = list(running | dict.fromkeys(counts))[: _SLOTS // 2]
         table = b"".join(key + bytes((min(counts.get(key, 0) + (key in running), 255), 0)) for key in kept)
+        if running:
+            log.warning("the last process died while it ran %d messages, which count that crash", len(running))
         if counts or running:
             self._map[len(_HEADER) :] = table.ljust(_SLOTS * _SLOT, b"\0")
         self.suspects = dict(zip(kept, slots, strict=False))

@@ -36,7 +36,7 @@ class _InStore(Task, default="service"):
     def _target(self, key: str, run: RunContext) -> WriteTarget | None:
         """Writes to a locked key go in the order of the lock."""
         address = self._address(key)
-        return None if run.guards(self.service, address) else WriteTarget((self.service.name, address), replaces=True)
+        return None if run.guards(self.service, address) else WriteTarget(self.service.location(address), replaces=True)
 
 
 class StoreDocument(_InStore, names="store"):

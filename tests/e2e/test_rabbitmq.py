@@ -199,7 +199,8 @@ async def test_messages_that_wait_to_retry_do_not_fill_the_prefetch(shop):
 
 async def test_a_replica_that_loses_its_lock_starts_nothing_that_it_had_taken(shop):
     held, out = Held(shop.project), "to: [{ file: out, append: true }]"
-    shop.config(f"- {{ id: a, when: [{{ queue: in }}], orderBy: '#{{topic}}', do: [{{ held: '#{{$}}' }}], {out} }}\n{HELD}")
+    keys = "id: a, when: [{ queue: in }], orderBy: '#{topic}', do: [{ held: '#{$}' }]"
+    shop.config(f"- {{ {keys}, {out} }}\n{HELD}")
     with Link(shop.server.url) as link:
         shop.project.env["AMQP"] = link.url
         async with shop.project.inside() as inside:

@@ -119,3 +119,42 @@ def test_two_unnamed_steps_that_would_share_their_keys_are_refused(project):
     [problem] = project.problems(pipelines(f"id: main, do: [{steps % ''}]"))
     assert "give this one a `name`" in problem
     assert project.load(pipelines(f"id: main, do: [{steps % ', name: lines'}]")).pipelines
+
+
+def failing_for(condition, to=OUT):
+    steps = f"do: [{ITEMS}, {{ assert: 'not ({condition})' }}], to: [{to}]"
+    return pipelines(f"id: main, when: [{{ queue: in }}], continueOnError: true, {steps}")
+
+
+async def test_a_duplicate_does_not_repeat_the_siblings_of_a_part_that_was_set_aside(project):
+    steps, order = "{ dedupe: '#{id}' }, { select: 'lines[*]' }, { assert: obj.n }", {"id": 1, "lines": [{"n": 1}, {}]}
+    await project.flow(steps, order, options="continueOnError: true,")
+    flow = await project.settle(None, order)
+    assert (flow.outputs, len(flow.dead), flow.records[0].failed_items) == ([], 1, 0)
+    assert await replay(project, None, {"n": 2}) == ([{"n": 2}], [], 0)
+
+
+async def test_the_letters_of_an_item_that_came_several_times_deliver_it_once(project):
+    await project.settle(failing_for("obj.id == 2"), *[[{"id": 1}, {"id": 2}]] * 3)
+    assert await replay(project) == ([], [], 3)
+    assert await replay(project, failing_for("False")) == ([{"id": 2}], [], 0)
+    assert (await project.settle(None, [{"id": 2}, {"id": 3}])).outputs == [{"id": 3}]
+
+
+async def test_a_letter_is_the_duplicate_once_its_item_has_come_through_again(project):
+    await project.settle(failing_for("True"), [{"id": 1}])
+    assert (await project.settle(failing_for("False"), [{"id": 1}])).outputs == [{"id": 1}]
+    assert await replay(project) == ([], [], 0)
+
+
+async def test_each_to_task_that_failed_gets_its_replay(project):
+    to = "{ file: a/out, append: true }, { file: b/out, append: true }"
+    blockers = [project.write(name, "") for name in "ab"]
+    first, second = (await project.settle(failing_for("False", to), [{"id": 1}])).dead
+    for blocker in blockers:
+        blocker.unlink()
+    for letter in first, second:
+        project.cli("dead", "replay", letter.id)
+        await project.settle(None)
+        await project.settle(None, [{"id": 1}])
+    assert [project.lines(f"{name}/out") for name in "ab"] == [[{"id": 1}]] * 2

@@ -15,9 +15,9 @@ from tests.support.waiting import eventually
 from tests.support.web import Reply, web  # noqa: F401
 
 
-async def finishing_in_order(project, to, order, read):
+async def finishing_in_order(project, to, order, read, services=""):
     held = Held(project)
-    config = pipelines(f"when: [{{ queue: in }}], do: [{{ held: '#{{v}}' }}], to: [{to}]", head=HELD)
+    config = pipelines(f"when: [{{ queue: in }}], do: [{{ held: '#{{v}}' }}], to: [{to}]", head=f"{HELD}\n{services}")
     async with project.inside(config) as inside:
         await inside.publish("in", *({"k": "a", "v": v} for v in sorted(order)))
         await held.reached(*order)
@@ -40,6 +40,16 @@ async def test_the_later_message_wins(project, order):
 async def test_an_earlier_write_does_not_bring_a_deleted_document_back(project):
     to = "{ delete: state, key: '#{k}', if: obj.v == 2, else: [{ store: state, key: '#{k}' }] }"
     assert await finishing_in_order(project, to, (2, 1), lambda inside: stored(inside, "a")) == [MISSING]
+
+
+@pytest.mark.parametrize("deleting", [1, 2])
+async def test_a_file_and_the_document_that_it_is_in_a_store_are_one_target(project, deleting):
+    async def exists(_):
+        return (project.path / "docs/a.json").exists()
+
+    to = f"{{ delete: docs, key: a.json, if: obj.v == {deleting}, else: [{{ file: '#{{k}}.json', path: docs }}] }}"
+    services = "services: { docs: { type: file, path: docs } }"
+    assert await finishing_in_order(project, to, (2, 1), exists, services) == (deleting == 1)
 
 
 @pytest.fixture

@@ -3,6 +3,7 @@
 import asyncio
 import math
 import os
+import posixpath
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -91,6 +92,9 @@ class FileService(Files, Store, names="file"):
 
     def locate(self, name: str) -> str:
         return name if name.startswith("/") else self._prefix + name
+
+    def location(self, address: Address) -> str:
+        return posixpath.normpath(self.locate(usual_name(address)))
 
     def _readable(self, name: str) -> str:
         path = self.locate(name)
