@@ -101,17 +101,16 @@ def test_its_delay_queues_are_declared_as_they_were(kept):
 
 
 async def test_its_unrouted_letters_leave_the_queue_in_which_they_would_expire(server, tmp_path):
-    async def ready(queue):
+    async def expiring(count):
         async with outsider(server.url) as channel:
-            return (await channel.get_queue(f"stored:{queue}")).declaration_result.message_count
+            return (await channel.get_queue("stored:unrouted")).declaration_result.message_count == count
 
-    async def has_moved():
-        return (await ready("unrouted"), await ready("dead")) == (0, before + 1)
-
-    before = await ready("dead")
+    await eventually(lambda: expiring(1))
     rig = Rig(lambda: RabbitMq(url=server.url, group="stored", exchange="stored"), tmp_path)
     try:
-        await Node.start(rig, 0, {})
-        await eventually(has_moved)
+        node = await Node.start(rig, 0, {})
+        await eventually(lambda: expiring(0))
+        letters = [letter async for letter in node.queue.dead_letters.browse()]
+        assert ("unrouted", 4) in [(letter.reason, letter.message.item.data) for letter in letters]
     finally:
         await rig.close()
