@@ -65,7 +65,7 @@ from foopipes.core.quantities import Duration, Period, Rate, Size
 from foopipes.core.queue import QueueService
 from foopipes.core.record import Level, RunRecord
 from foopipes.core.secret_names import is_credential_header
-from foopipes.core.secrets import Secrets
+from foopipes.core.secrets import LEFT_AS_WRITTEN_IN_URL, Secrets
 from foopipes.core.service import Closable, DataFolder, Host, Service
 from foopipes.core.store import Store
 from foopipes.core.suggest import did_you_mean
@@ -102,6 +102,7 @@ from foopipes.formats import (
 __all__ = [
     "BOUND",
     "EMPTY",
+    "LEFT_AS_WRITTEN_IN_URL",
     "MISSING",
     "OWN_TOPICS",
     "STANDARD_IMPORTS",

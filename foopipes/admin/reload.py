@@ -13,7 +13,7 @@ from foopipes.admin.stored import StoredPipeline, StoredPipelines
 from foopipes.config.definitions import Project
 from foopipes.config.loader import load_project
 from foopipes.config.nodes import ConfigError
-from foopipes.config.removals import removals
+from foopipes.config.removals import signs_of_half_a_save
 from foopipes.config.used_files import own_files_of
 from foopipes.core import clock
 from foopipes.core.errors import FoopipesError, OutageError
@@ -34,7 +34,7 @@ _STABLE_SECONDS = 0.1
 _BROKER_SECONDS = 1.0
 _WATCHING = "watch the config"
 _CONFIRMING = "compare the ids of pipelines with those of the other replicas"
-_HOLDING = "the edit takes away %s, so it waits until the files have been still for %g s; SIGHUP applies it now"
+_HOLDING = "the edit %s, so it waits until the files have been still for %g s; SIGHUP applies it now"
 _LEFT_BEHIND = "%d messages are kept for %r, which was removed, renamed or disabled; see `foopipes queues`"
 
 
@@ -143,10 +143,10 @@ class Reloader:
         async with self._changing():
             # The files must stand without the stored pipelines, as they have to at the next start.
             from_files = await asyncio.to_thread(self._read_files)
-            if hold_removals and (gone := next(removals(self._engine.project, from_files), None)):
+            if hold_removals and (sign := next(signs_of_half_a_save(self._engine.project, from_files), None)):
                 self._footprint = self._footprint.joined(from_files.footprint)
                 self._held = _HeldEdit(from_files, asyncio.get_running_loop().time() + STILL_SECONDS)
-                log.info(_HOLDING, gone, STILL_SECONDS)
+                log.info(_HOLDING, sign, STILL_SECONDS)
             else:
                 await self._go_live(from_files)
 

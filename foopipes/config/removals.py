@@ -30,6 +30,16 @@ def removals(old: Project, new: Project) -> Iterator[str]:
             yield f"the end of {file.name}"
 
 
+def signs_of_half_a_save(old: Project, new: Project) -> Iterator[str]:
+    """Each ends the sentence "the edit ..."."""
+    yield from (f"takes away {gone}" for gone in removals(old, new))
+    known = {pipeline.id for pipeline in old.pipelines}
+    for added in (pipeline for pipeline in new.pipelines if pipeline.id not in known):
+        # It would save cursors and `dedupe` keys, and archive files, for data that goes nowhere.
+        if added.triggers and not added.sections["to"] and not added.node.flow:
+            yield f"adds {added.id!r} with no `to`"
+
+
 def _triggers(pipeline: PipelineDefinition) -> set[tuple[str, str | None, str | None]]:
     return {(when.service.name, when.topic, when.existing_queue) for when in pipeline.triggers}
 

@@ -14,6 +14,7 @@ from urllib.parse import quote, quote_plus, unquote, unquote_plus
 from foopipes.core.secret_names import is_credential_header, is_secret_parameter, is_secret_variable, parameter_fields
 
 MASK = "***"
+LEFT_AS_WRITTEN_IN_URL = "%/?:@!$&'()*+,;=[]|"
 
 # Masking a value as short as "1" would garble every message, and show where it stood.
 _SHORTEST = 4
@@ -22,6 +23,7 @@ _MOST_PASSING = 256
 _MOST_PARAMETERS = 64
 _LONGEST_PARAMETER = 4096
 _SHORTEST_LINE = 16
+_SHORTEST_WORD = 8
 _SWITCHES = ("true", "false", "none", "null")
 _NUMBER = re.compile(r"[-+]?[0-9]{1,100}(\.[0-9]{0,100})?")
 _URL_PASSWORD = re.compile(r"(://[^\s/:?#@]*:)[^\s/?#]+(?=@)")
@@ -40,6 +42,7 @@ def request_secrets(data: Any) -> tuple[str, ...]:
 def _spellings(value: str) -> set[str]:
     """A server may echo it decoded, too."""
     encoded = {quote(value), quote(value, safe=""), quote_plus(value), json.dumps(value)[1:-1], repr(value)[1:-1]}
+    encoded.add(quote(value, LEFT_AS_WRITTEN_IN_URL))
     if number := _NUMBER.fullmatch(value):  # as it is shown once it has been read as a number
         encoded.add(str(float(value) if number[1] else int(value)))
     return {
@@ -76,9 +79,10 @@ class Secrets:
     def add_variable(self, name: str, value: str, *, named: bool = True, passing: bool = False) -> None:
         """Remembers the value of an environment variable that is named like a secret."""
         if value.lower() not in _SWITCHES and is_secret_variable(name, named=named):
-            # A child's output is trimmed, and logged line by line.
-            lines = (line.strip() for line in value.splitlines())
-            for secret in value, value.strip(), *(line for line in lines if len(line) >= _SHORTEST_LINE):
+            # A child's output is trimmed, and logged line by line. A command line or a shell splits it at spaces.
+            lines = (line.strip() for line in value.splitlines() if len(line.strip()) >= _SHORTEST_LINE)
+            words = (word for word in value.split() if len(word) >= _SHORTEST_WORD)
+            for secret in value, value.strip(), *lines, *words:
                 self.add(secret, passing=passing)
 
     def including(self, values: Collection[str]) -> Self:

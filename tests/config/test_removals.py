@@ -1,7 +1,7 @@
 import pytest
 
 from foopipes.config.nodes import ConfigError
-from foopipes.config.removals import removals
+from foopipes.config.removals import removals, signs_of_half_a_save
 
 CONFIG = """\
 config:
@@ -70,3 +70,17 @@ def test_an_include_that_is_empty_or_gone_and_code_that_is_cut_short_count(proje
     for change in lambda: include.write_text(""), include.unlink:
         change()
         assert next(removals(before, project.load(previous=before))) == "all of a.yml"
+
+
+@pytest.mark.parametrize(
+    ("added", "signs"),
+    [
+        ("id: new\n    when: [{ queue: d }]\n    do: [dedupe]", ["adds 'new' with no `to`"]),
+        ("id: new\n    when: [{ queue: d }]\n    to: [log]", []),
+        ("{ id: new, when: [{ queue: d }], do: [log] }", []),
+        ("id: new\n    do: [log]", []),
+    ],
+)
+def test_a_new_pipeline_may_be_waiting_for_its_to(project, added, signs):
+    before = project.load(CONFIG)
+    assert list(signs_of_half_a_save(before, project.load(f"{CONFIG}  - {added}", before))) == signs

@@ -2,6 +2,7 @@ import asyncio
 import errno
 import hashlib
 import os
+import sys
 from pathlib import Path
 
 import pytest
@@ -189,3 +190,15 @@ async def test_the_archive_may_be_on_another_disk(host, inbox, tmp_path, monkeyp
     async with serving(await watcher(host, archive="done"), RecordingOutlet()) as outlet:
         (await outcome(outlet, 0)).set_result(True)
     assert (contents(inbox), contents(tmp_path / "done")) == ([], ["a"])
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it takes Linux's leases")
+async def test_an_upload_that_stalls_waits_until_it_is_closed(host, inbox):
+    async with serving(await watcher(host), RecordingOutlet()) as outlet:
+        with (inbox / "upload").open("wb", buffering=0) as upload:
+            upload.write(b"12")
+            (inbox / "whole").write_bytes(b"1")
+            await eventually(lambda: outlet.data)
+            upload.write(b"34")
+        await eventually(lambda: len(outlet.data) > 1)
+    assert [(data["name"], data["size"]) for data in outlet.data] == [("whole", 1), ("upload", 4)]

@@ -45,3 +45,9 @@ def test_a_secret_that_is_a_number_is_masked():
     secrets.add("48151623")
     secrets.add("1234.50")
     assert secrets.mask_value({"a": [48151623, 1234.5, 4815, True]}) == {"a": ["***", "***", 4815, True]}
+
+
+def test_a_secret_is_masked_as_a_written_url_sends_it_and_as_a_shell_splits_it():
+    secrets = Secrets()
+    secrets.add_variable("DB_PASS", 'my s3cr3t/w"rd')
+    assert secrets.mask("?p=my%20s3cr3t/w%22rd, 's3cr3t/w\"rd'") == "?p=***, '***'"

@@ -1,12 +1,16 @@
 """The blocking work on a watched folder: listing, hashing and archiving."""
 
 import errno
+import fcntl
 import glob
 import hashlib
 import itertools
 import logging
 import os
+import re
 import shutil
+import signal
+import sys
 import time
 from collections.abc import Collection, Iterator
 from contextlib import suppress
@@ -64,6 +68,18 @@ class Folder:
             digest = _sha256(self.path / name)
             return digest if self._is_unchanged(name, stamp) else None
         return None
+
+    def is_open_for_writing(self, name: str) -> bool:
+        """Linux refuses a read lease on such a file. It tells only the file's owner, and root."""
+        if sys.platform == "linux":
+            with suppress(OSError), (self.path / name).open("rb") as file:
+                # The usual signal for a broken lease would end the process. This one is ignored.
+                fcntl.fcntl(file, fcntl.F_SETSIG, signal.SIGURG)
+                try:
+                    fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_RDLCK)
+                except BlockingIOError:
+                    return not _is_share(os.fstat(file.fileno()).st_dev)
+        return False
 
     def versions_since(self, name: str, since: float) -> Versions:
         present, archived = None, set()
@@ -162,3 +178,9 @@ def _rename_beside(source: Path, wanted: Path) -> None:
         target.unlink()
         raise
     sync_path(target.parent)
+
+
+def _is_share(device: int) -> bool:
+    """A share also refuses a lease whenever its server has not granted one."""
+    mounts = Path("/proc/self/mountinfo").read_text(errors="replace")
+    return bool(re.search(rf"^\d+ \d+ {os.major(device)}:{os.minor(device)} .* - (nfs|cifs|smb)", mounts, re.MULTILINE))

@@ -12,6 +12,8 @@ logger = logging.getLogger(__name__)
 
 _MOST_AWAITED = 64
 _RETRY_SECONDS = 30.0
+# Past this, a file that is still open is taken all the same.
+_LONGEST_STALL_SECONDS = 600
 _LEAST_LOOK_SECONDS = 1.0
 
 
@@ -100,6 +102,10 @@ class Intake:
         if self._outlet.stopping.is_set():
             return
         stamp = self._settling.pop(name).stamp
+        is_recent = clock.now() - stamp.changed / 1e9 < _LONGEST_STALL_SECONDS
+        if is_recent and await asyncio.to_thread(self._folder.is_open_for_writing, name):
+            self._settling[name] = _Settling(stamp, self._time() + max(self._stable_for, _LEAST_LOOK_SECONDS))
+            return
         try:
             sha256 = await asyncio.to_thread(self._folder.sha256, name, stamp)
         except OSError as error:

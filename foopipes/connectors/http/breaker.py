@@ -2,10 +2,13 @@
 
 import asyncio
 import itertools
+import logging
 import math
 from enum import Enum
 
 from foopipes.api import Host, Outage, backoff, clock
+
+log = logging.getLogger(__name__)
 
 SEVERAL_MESSAGES = 3
 LONGEST_PAUSE = 30.0
@@ -13,6 +16,7 @@ LONGEST_PAUSE = 30.0
 # A shorter run of failures is a blip, which is not worth an alert.
 _ANNOUNCED_AFTER_SECONDS = 1.0
 _FORGOTTEN_AFTER_SECONDS = 600.0
+_THROTTLING_LOGGED_EVERY_SECONDS = 60.0
 
 _arrivals = itertools.count()
 
@@ -52,6 +56,7 @@ class Breaker:
         self._prober: Waiter | None = None
         self._failed_probes = 0
         self._next_probe = 0.0
+        self._throttling_logged = -math.inf
         self._timer: asyncio.TimerHandle | None = None
 
     @property
@@ -95,6 +100,11 @@ class Breaker:
             self._failed_probes += 1
             self._announce(now, reason)
         return True
+
+    def throttled(self) -> None:
+        if (now := self._loop.time()) > self._throttling_logged + _THROTTLING_LOGGED_EVERY_SECONDS:
+            self._throttling_logged = now
+            log.warning("%s answers 429, so its requests are delayed", self._origin)
 
     def close(self) -> None:
         self._reset(is_up=False)

@@ -11,13 +11,12 @@ import aiohttp
 import certifi
 from yarl import URL
 
-from foopipes.api import HttpError, HttpRequest, HttpResponse, TaskError
+from foopipes.api import LEFT_AS_WRITTEN_IN_URL, HttpError, HttpRequest, HttpResponse, TaskError
 from foopipes.connectors.http.transport import Transport
 
 # aiohttp's own 8 KiB is less than the Content-Security-Policy of many sites.
 _LONGEST_HEADER = 64 * 1024
 _FAILURES = (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError)
-_LEFT_AS_WRITTEN = "%/?:@!$&'()*+,;=[]|"
 
 
 class Network(Transport):
@@ -79,7 +78,7 @@ def _encoded(url: str) -> URL:
     """yarl would also decode what needs no encoding, which breaks a signed URL."""
     parts = URL(url, encoded=True)
     origin = URL(f"{parts.scheme}://{parts.raw_authority}")
-    return URL(f"{origin}{quote(parts.raw_path_qs, _LEFT_AS_WRITTEN)}", encoded=True)
+    return URL(f"{origin}{quote(parts.raw_path_qs, LEFT_AS_WRITTEN_IN_URL)}", encoded=True)
 
 
 def _joined(raw: tuple[tuple[bytes, bytes], ...]) -> dict[str, str]:

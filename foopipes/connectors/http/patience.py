@@ -98,6 +98,7 @@ class PatientRequest(Generic[T]):
         self._reason, asked = str(error), min(error.retry_after or 0, limits.LONGEST_RETRY_AFTER)
         if error.status == 429:
             self._refusals += 1
+            self._breaker.throttled()
             return max(asked, backoff(self._refusals - 1))
         if sign is Sign.ANSWER or not self._breaker.failed(self._waiter, sign, self._reason):
             return None

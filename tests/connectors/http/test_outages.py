@@ -163,8 +163,9 @@ def test_a_post_that_timed_out_uses_a_retry(play, method, uses_retries):
     assert (len(api.dead), len(api.requests) == 5 * 6) == (5 * uses_retries, uses_retries)
 
 
-def test_a_429_only_delays(play):
+def test_a_429_only_delays(play, caplog):
     api = play(main(), down_for(1800, 429), 3)
+    assert 1 < caplog.text.count("http://api answers 429") <= 30
     assert (sorted(api.delivered), api.dead, api.alerts) == ([0, 1, 2], [], [])
 
 
