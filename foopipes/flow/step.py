@@ -88,7 +88,7 @@ class CompiledStep:
                     options = bind_options(item, run)
                 task = bind_task(item, run) if bind_task else fixed_task
                 if has_target and (order := run.shared.order) and (target := task.write_target(run)):
-                    turn = order.turn(target, run.shared.number, run.surroundings.waits, run.node)
+                    turn = order.turn(target, run.shared.number, run.surroundings.waits, run.shared)
                     result = turn.attempt(partial(task.run, item, run), item)
                 else:
                     result = task.run(item, run)

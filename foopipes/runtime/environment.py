@@ -136,8 +136,11 @@ class Environment:
 
     async def rest(self, run: Run, waiting: Awaitable[Any]) -> None:
         job, worker = run.shared.job, self._workers.get(run.record.pipeline)
+        callees = map(self.pipelines.get, (*run.scope[::2], run.pipeline.id)[1:])
+        # A callee keeps its own place, so whoever took the run's could end up waiting for it.
+        stays = any(callee and callee.places for callee in callees)
         with self.router.replies.still_waiting(run):
-            await (worker.rest(job, waiting) if worker else waiting)
+            await (worker.rest(job, waiting) if worker and not stays else waiting)
 
     def _announce_outage(self, outage: Outage, is_down: bool) -> None:
         topic = SERVICE_DOWN if is_down else SERVICE_UP
