@@ -61,6 +61,14 @@ class DedupeKey(Struct, frozen=True, array_like=True):
     item: str
 
 
+class Cursor(Struct, frozen=True, array_like=True):
+    """A store key that is set with `keep`, as a set-aside item's run saw it."""
+
+    store: str
+    key: str
+    value: Any
+
+
 class Resume(Struct, frozen=True, omit_defaults=True):
     """Where a message goes on after a replay or a commit, when that is not the start of its pipeline."""
 
@@ -81,6 +89,7 @@ class Resume(Struct, frozen=True, omit_defaults=True):
     """The item's `origin`, as its digest."""
     place: str | None = None
     dedupe_keys: tuple[DedupeKey, ...] = ()
+    cursors: tuple[Cursor, ...] = ()
     empty: bool = False
     aborted: bool = False
 

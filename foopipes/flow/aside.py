@@ -6,7 +6,9 @@ from msgspec.structs import replace
 
 from foopipes.core import clock
 from foopipes.core.item import MISSING, Digest, Item, origin_digest
-from foopipes.core.message import DeadLetter, DedupeKey, Envelope, Resume, StepRef
+from foopipes.core.message import DeadLetter, Envelope, Resume, StepRef
+from foopipes.flow.cursors import cursors_to_carry
+from foopipes.flow.dedupe import keys_to_carry
 from foopipes.flow.failure import StepFailure, Unread
 from foopipes.flow.mended import kept_input
 from foopipes.flow.run import Run
@@ -15,9 +17,7 @@ from foopipes.formats import dump_json
 _SMALL_EVENT_BYTES = 64 * 1024
 
 
-def item_letter(
-    failed: StepFailure, step: StepRef, run: Run, unread: Unread | None, keys: tuple[DedupeKey, ...]
-) -> DeadLetter:
+async def item_letter(failed: StepFailure, step: StepRef, run: Run, unread: Unread | None) -> DeadLetter:
     item, record, cause = failed.item, run.record, run.message.envelope
     steps = run.pipeline.step_map
     step = replace(step, outline=steps.outline)
@@ -31,7 +31,8 @@ def item_letter(
         fanout_path=item.fanout_path,
         origin=(origin := origin_digest(item.origin)) and str(origin),
         place=item.place,
-        dedupe_keys=keys,
+        dedupe_keys=keys_to_carry(item, run),
+        cursors=await cursors_to_carry(item, run),
     )
     envelope = Envelope(
         cause.trigger, quiet=cause.quiet, replays=cause.replays, upstream_replays=cause.upstream_replays, resume=resume
@@ -48,6 +49,7 @@ def restore(resume: Resume, run: Run) -> Item:
     run.empty, run.aborted = resume.empty or bool(resume.steps), resume.aborted
     if not resume.steps:
         return run.message.item
+    run.shared.cursors = {(cursor.store, cursor.key): cursor.value for cursor in resume.cursors}
     run.event, origin = resume.event, Digest(resume.origin) if resume.origin else MISSING
     return replace(run.message.item, fanout_path=resume.fanout_path, origin=origin, place=resume.place)
 

@@ -17,7 +17,8 @@ from foopipes.core.task import Tap
 from foopipes.flow.aside import item_letter
 from foopipes.flow.call import called_outputs
 from foopipes.flow.chain import ChainCompiler, CompiledChain
-from foopipes.flow.dedupe import keys_to_carry, past_keys
+from foopipes.flow.cursors import cursor_reads
+from foopipes.flow.dedupe import past_keys
 from foopipes.flow.failure import InterruptedRunError, RunFailure, StepFailure, Unread, forget_frames, summary
 from foopipes.flow.guards import Guard
 from foopipes.flow.mended import into_step, out_of_reader
@@ -42,6 +43,7 @@ class CompiledPipeline:
         self.continue_on_error = definition.options.continue_on_error
         self._timeout = definition.options.timeout
         sections = definition.sections
+        self.cursor_reads = cursor_reads(definition)
         self.handles_failure = bool(sections["error"] or self._timeout)
         compiler = ChainCompiler(self.id, [step for name in SECTIONS for step in sections[name]], config, taps)
         self._to = compiler.side_by_side(sections["to"])
@@ -238,9 +240,8 @@ class CompiledPipeline:
         return late
 
     async def set_aside(self, failed: StepFailure, step: StepRef, run: Run, *, unread: Unread | None) -> None:
-        keys = keys_to_carry(failed.item, run)
         try:
-            await run.surroundings.keep(run, item_letter(failed, step, run, unread, keys))
+            await run.surroundings.keep(run, await item_letter(failed, step, run, unread))
         except Exception as error:
             raise StepFailure(error, failed.item, run) from error
         run.record.failed_items += 1

@@ -49,6 +49,7 @@ class Runnable(Protocol):
     guard: Guard
     places: Places | None
     continue_on_error: bool
+    cursor_reads: tuple[StoreRead, ...]
     handles_failure: bool
     handling_steps: Collection[str]
     """The addresses of the steps that have `retries`, `failOnError` or `timeout`."""
@@ -112,6 +113,8 @@ class SharedRunState(Struct, eq=False):
     handed_back: bool = False
     interrupted_at: tuple[StepInfo, Item] | None = None
     kept_event: Any = MISSING
+    cursors: dict[tuple[str, str], Any] | None = None
+    """For a replayed item: by store and key, as they stood when it was set aside."""
     working: int = 1
     """How many parts of the run, side by side, are neither resting nor waiting for other parts."""
     on_idle: Callable[[], object] | None = None
@@ -286,7 +289,10 @@ class Run(RunContext):
         for read in reads:
             self.fetched = fetched
             key = read.key(item, self)
-            value = await self.state.get(self.store(read.store), Address(key))
+            if self.shared.cursors and (read.store, key) in self.shared.cursors:
+                value = self.shared.cursors[read.store, key]
+            else:
+                value = await self.state.get(self.store(read.store), Address(key))
             fetched[read.store, key] = None if value is MISSING else embeddable(value)
         self.fetched = fetched
 

@@ -69,3 +69,15 @@ async def test_an_item_set_aside_in_a_callee_comes_back_through_its_caller(proje
     assert (flow.outputs, flow.dead[0].pipeline) == ([1], "main")
     assert await replay(project) == ([], [], 1)
     assert await replay(project, None, {"v": 2}) == ([2], [], 0)
+
+
+@pytest.mark.parametrize("key", ["since", "since.#{shop}"])
+async def test_a_replayed_item_sees_the_cursor_that_its_run_saw(project, key):
+    newer = f"{{ where: at, gt: '#{{state:{key}:-0}}' }}, {{ set: 'state:{key}', value: '#{{at}}', keep: max }}"
+    steps = f"{{ select: '$[*]' }}, {{ assert: obj.ok }}, {newer}"
+    rows = [{"shop": "a", "at": at, "ok": at == 3} for at in (2, 3)]
+    assert (await project.flow(steps, rows, options=GO_ON)).outputs == rows[1:]
+    assert await replay(project) == ([], [], 1)
+    mended = {**rows[0], "ok": True}
+    assert await replay(project, None, mended) == ([mended], [], 0)
+    assert (await project.settle(None, [mended, rows[1]])).outputs == []
