@@ -64,6 +64,7 @@ class Load:
 
     def _hook(self):
         message = self._message()
+        message["lane"] += _LANES  # one that is not counted, since `door` may publish it twice
         if next(self._replicas).hook(message):
             self.accepted.add(message["n"])
 

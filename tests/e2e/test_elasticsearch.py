@@ -78,7 +78,7 @@ def test_the_daemon_stops_in_order_during_an_outage_and_shows_no_password(projec
         project.env["SEARCH"] = link.url.replace("//", "//ann:hunter2@")
         daemon = project.start("--grace=100ms", "--log-level=debug")
         project.publish("in", {"id": 1})
-        wait_until(lambda: "waiting for Elasticsearch" in daemon.log)
+        wait_until(lambda: "warning Elasticsearch at" in daemon.log)
         assert daemon.stop() == 0
         assert "hunter2" not in daemon.log
         assert "Traceback" not in daemon.log
