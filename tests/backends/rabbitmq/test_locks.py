@@ -1,6 +1,7 @@
 """Leases and ordered pipelines, as replicas come and go and the broker interferes."""
 
 import asyncio
+from contextlib import ExitStack
 
 import aio_pika
 import pytest
@@ -177,9 +178,13 @@ async def test_a_holder_outlasts_an_alarm_that_stops_its_tokens(quick, node, rab
     with rabbitmq.consumer_timeout(4):
         async with node.queue.lease("tick") as lease:
             losing = asyncio.create_task(lease.lost())
-            with rabbitmq.memory_alarm():
+            alarm = ExitStack()  # on a thread, since a holder whose loop stands still loses its lock
+            await asyncio.to_thread(alarm.enter_context, rabbitmq.memory_alarm())
+            try:
                 await eventually(lambda: "low on memory" in (node.service.problem or ""))
                 await outlast_a_timeout()
+            finally:
+                await asyncio.to_thread(alarm.close)
             assert losing.cancel()
 
 
