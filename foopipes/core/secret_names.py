@@ -1,7 +1,6 @@
 """Which names of variables, headers and parameters stand for a secret."""
 
 import re
-from collections.abc import Mapping
 from typing import Any
 
 _IN_NAMED_VARIABLE = re.compile("TOKEN|SECRET|PASSWORD|KEY|WEBHOOK|DSN", re.IGNORECASE)
@@ -49,6 +48,6 @@ def parameter_fields(data: Any) -> list[str]:
     if not (isinstance(data, dict) and isinstance(data.get("query"), dict) and "method" in data):
         return []
     headers = data.get("headers")
-    content_type = str(headers.get("content-type")) if isinstance(headers, Mapping) else ""
+    content_type = str(headers.get("content-type")) if isinstance(headers, dict) else ""
     is_form = content_type.lower().startswith(_FORMS) and isinstance(data.get("body"), dict)
     return ["query", "body"] if is_form else ["query"]

@@ -31,7 +31,7 @@ _URL_PASSWORD = re.compile(r"(://[^\s/:?#@]*:)[^\s/?#]+(?=@)")
 
 def request_secrets(data: Any) -> tuple[str, ...]:
     """The values of a webhook's secret parameters. They are masked only in what is shown of its own message."""
-    if not (fields := parameter_fields(data)):
+    if not (fields := parameter_fields(data)) or not (data["query"] or "body" in fields):
         return ()
     given = (value for field in fields for name, value in data[field].items() if is_secret_parameter(name))
     values = (value for each in given for value in (each if isinstance(each, list) else [each]))

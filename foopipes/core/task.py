@@ -288,6 +288,11 @@ class Task(Component, ABC):
         """Whether, once prepared, it is known to give one output at most."""
         return False
 
+    @property
+    def has_write_target(self) -> bool:
+        """Whether, once prepared, it may have one."""
+        return type(self).write_target is not Task.write_target
+
     def write_target(self, run: RunContext) -> WriteTarget | None:
         """In `to`, writes to one target are kept in order."""
         return None

@@ -117,17 +117,25 @@ class Writes:
         return self._is_due()
 
     async def make_room(self, run: Any) -> None:
-        while self._entries and self._is_due():
-            await self._settle_oldest(run)
+        if failure := await self.finish(run, only_due=True):
+            raise failure
 
-    async def finish(self, run: Any) -> Exception | None:
-        """Waits for all of them, and gives the first failure."""
+    async def finish(self, run: Any, *, only_due: bool = False) -> Exception | None:
+        """Waits for all of them, and gives the first failure. With `only_due` it stops there, or when there is room."""
         first: Exception | None = None
-        while self._entries:
+        while self._entries and not (only_due and (first or not self._is_due())):
+            write, item, writer, turn = self._entries.popleft()
+            if type(item.data) is bytes:
+                self._bytes -= len(item.data)
+            passed = False
             try:
-                await self._settle_oldest(run)
+                await writer.written(write, item, run, turn)
+                passed = True
             except Exception as error:
                 first = first_of(first, error)
+            finally:
+                if item.claims:
+                    release(item, passed)
         return first
 
     async def release_keys(self) -> None:
@@ -150,18 +158,6 @@ class Writes:
 
     def _is_due(self) -> bool:
         return len(self._entries) >= self._most or self._bytes >= MOST_WRITTEN_BYTES or self._entries[0][0].done()
-
-    async def _settle_oldest(self, run: Any) -> None:
-        write, item, writer, turn = self._entries.popleft()
-        if type(item.data) is bytes:
-            self._bytes -= len(item.data)
-        passed = False
-        try:
-            await writer.written(write, item, run, turn)
-            passed = True
-        finally:
-            if item.claims:
-                release(item, passed)
 
 
 class Tasks:
@@ -269,8 +265,11 @@ class PendingWork:
     def root(self) -> "PendingWork":
         return self._caller.root if self._caller else self
 
-    async def finish_to(self, run: Any) -> Exception | None:
+    def finish_to(self, run: Any) -> Awaitable[Exception | None]:
         """Waits for the `to` tasks, even after a failure, and gives the first."""
+        return self.writes.finish(run) if self.writes and not self.tasks else self._finish_both(run)
+
+    async def _finish_both(self, run: Any) -> Exception | None:
         first = await self.writes.finish(run) if self.writes else None
         return first_of(first, await self.tasks.finish()) if self.tasks else first
 

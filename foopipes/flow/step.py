@@ -14,7 +14,7 @@ from foopipes.core.loop_share import loop_share
 from foopipes.core.message import StepRef
 from foopipes.core.record import COUNTERS, FAILED, IN, OUT, SECONDS, SKIPPED, StepInfo
 from foopipes.core.retry import retry_delay
-from foopipes.core.task import Tap, Task
+from foopipes.core.task import Tap
 from foopipes.flow.attempt import Attempt, RoutingAttempt
 from foopipes.flow.failure import StepFailure, Unread, forget_frames
 from foopipes.flow.pending import Tasks, Writes
@@ -74,7 +74,7 @@ class CompiledStep:
         direct = not self._routes
         bare_write = side_by_side and direct and not bind_options and fixed_options.timeout is None
 
-        has_target = side_by_side and type(fixed_task).write_target is not Task.write_target
+        has_target = side_by_side and fixed_task.has_write_target
 
         def operate(item: Item, run: Run) -> Awaitable[None] | None:
             if loop_share.is_used_up:

@@ -22,6 +22,7 @@ from foopipes.runtime.decoding import decode
 from foopipes.runtime.environment import Environment
 from foopipes.runtime.job import Job
 from foopipes.runtime.resting import Resting
+from foopipes.runtime.runners import Runners
 from foopipes.runtime.settle import new_run, run_and_settle
 from foopipes.runtime.turns import Bursts, Lanes
 
@@ -49,6 +50,7 @@ class Worker:
         self._order = WriteOrder(environment.host.data.path)
         self._draining = False
         self._starting = 0
+        self._runners = Runners(environment.supervisor, self._run_jobs)
         self._ready: deque[Job] = deque()
         self._overtaking: deque[Job] = deque()
         self.resting = Resting(environment.waits, environment.quarantine, self.wake)
@@ -97,13 +99,12 @@ class Worker:
             self.resting.fill(self.pipeline.definition.semaphore)
         while self._overtaking and not (self.paused or self._draining):
             job = self._overtaking.popleft()
-            self._begin(job, task := self._environment.supervisor.spawn(self._run_job(job)))
-            task.add_done_callback(lambda _: self.wake())
+            self._begin(job, self._environment.supervisor.spawn(self._run_jobs(job)))
         if self._may_start:
             places = self.pipeline.definition.semaphore - len(self._with_place)
             for _ in range(min(len(self._ready), places) - self._starting):
                 self._starting += 1
-                self._environment.supervisor.spawn(self._run_jobs())
+                self._runners.start_one()
         self._ask_for_more()
 
     async def drain(self, grace: float, *, spare_callers: bool = False) -> list[Job]:
@@ -190,6 +191,7 @@ class Worker:
         for delivery in deliveries:
             message, problem = decode(delivery)
             job = Job(message, backend, broker, source, delivery.tag, delivery.packet.size)
+            job.key = journal_key(self.id, message)
             if self.id in message.envelope.handled_by:
                 job.ack()
                 continue
@@ -257,45 +259,50 @@ class Worker:
             and (self._gate.open or self.calls > 0 or bool(self._awaited.get(self.id)))
         )
 
-    async def _run_jobs(self) -> None:
-        """Goes on to the next job when one ends, since a task for each would cost as much as a short run."""
-        self._starting -= 1
-        task, job = asyncio.current_task(), None
+    async def _run_jobs(self, job: Job | None = None) -> None:
+        """One after another, from `job` if that has begun already."""
+        environment, quarantine, task = self._environment, self._environment.quarantine, asyncio.current_task()
         assert task
+        self._starting -= job is None
         try:
             # Only the run's own context variable may be set. One that users' code has set must not reach the next.
-            while self._may_start and not task.cancelling() and (job is None or len(copy_context()) <= 1):
-                self._begin(job := self._ready.popleft(), task)
-                if not self._room.is_set():
-                    self._ask_for_more()
-                await self._run_job(job)
+            while not task.cancelling() and len(copy_context()) <= 1:
+                if job is None and self._may_start:
+                    self._begin(job := self._ready.popleft(), task)
+                    if not self._room.is_set():
+                        self._ask_for_more()
+                if job is None:
+                    if self.paused or not self._room.is_set():
+                        self.wake()
+                    if not await self._runners.stay():
+                        return
+                    self._starting -= 1
+                    continue
+                settled = False
+                try:
+                    if (turn := quarantine.enter(job)) is not None:
+                        await turn
+                    await run_and_settle(environment, self.pipeline, self._order, job)
+                    settled = True
+                except Exception:  # an observer's, once the message is settled
+                    log.exception("Foopipes itself failed after a run of %r", self.id)
+                    settled = True
+                finally:
+                    job.run = None
+                    quarantine.leave(job, settled=settled)
+                    self._ended(job, settled)
+                    job = None
         finally:
-            if job:
-                self.wake()
+            self.wake()
 
     def _begin(self, job: Job, task: asyncio.Task[None]) -> None:
+        if job.backend and not job.key:
+            job.key = journal_key(self.id, job.message)
         self.running[job] = task
         self._with_place.add(job)
         self.calls -= job.outcome is not None
         self._gate.running += 1
         self._gate.started += 1
-
-    async def _run_job(self, job: Job) -> None:
-        quarantine, settled = self._environment.quarantine, False
-        if job.backend:
-            job.key = journal_key(self.id, job.message)
-        try:
-            if (turn := quarantine.enter(job)) is not None:
-                await turn
-            await run_and_settle(self._environment, self.pipeline, self._order, job)
-            settled = True
-        except Exception:  # an observer's, once the message is settled
-            log.exception("Foopipes itself failed after a run of %r", self.id)
-            settled = True
-        finally:
-            job.run = None
-            quarantine.leave(job, settled=settled)
-            self._ended(job, settled)
 
     def _ended(self, job: Job, settled: bool) -> None:
         gate = self._gate

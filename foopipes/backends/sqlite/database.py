@@ -4,6 +4,7 @@ import asyncio
 import itertools
 import logging
 import sqlite3
+import time
 from collections.abc import Awaitable, Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -19,6 +20,8 @@ from foopipes.backends.sqlite.whereabouts import Whereabouts
 log = logging.getLogger(__name__)
 
 T = TypeVar("T")
+
+_LOOK_EVERY_SECONDS = 0.002
 
 _BATCH_OPERATIONS = 4096
 _MAY_PASS = {sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_READONLY, sqlite3.SQLITE_CANTOPEN}
@@ -78,6 +81,7 @@ class Database:
         self._thread = thread
         self._writer = writer
         self._whereabouts = Whereabouts(file)
+        self._next_look = 0.0
         self._problems: dict[Lane | str, str] = {}
         self._closing = asyncio.Event()
         self._closed = False
@@ -98,7 +102,10 @@ class Database:
 
     @property
     def problem(self) -> str | None:
-        return self._whereabouts.problem if self._is_lost() else next(iter(self._problems.values()), None)
+        if (now := time.monotonic()) >= self._next_look:  # every webhook asks, and every write looks for itself
+            self._next_look = now + _LOOK_EVERY_SECONDS
+            self._is_lost()
+        return self._problems.get("whereabouts") or next(iter(self._problems.values()), None)
 
     async def close(self) -> None:
         """Writes what can be written. What would have to wait for the disk raises `UnavailableError`."""

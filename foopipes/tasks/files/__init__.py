@@ -67,8 +67,8 @@ def _refusal(name: str) -> str | None:
 
 
 def _checked(name: str) -> str:
-    if refusal := _refusal(name):
-        raise BindingError(refusal)
+    if isinstance(name, BoundName) and name.refusal:
+        raise BindingError(name.refusal)
     return name
 
 
@@ -100,6 +100,10 @@ class WriteFile(Task, _FileArguments, names="file", default="filename"):
     def prepare(self, setup: Setup) -> None:
         self._is_in_to = bool(re.fullmatch(r"to\.\d+(\.else\.\d+)*", setup.address))
         self._is_last = setup.is_last
+
+    @property
+    def has_write_target(self) -> bool:
+        return self.append is not True
 
     def write_target(self, run: RunContext) -> WriteTarget | None:
         return None if self.append or self.format == "csv" else WriteTarget(file_key(self.service, self._name()), True)
