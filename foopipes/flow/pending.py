@@ -114,7 +114,7 @@ class Writes:
         if type(item.data) is bytes:
             self._bytes += len(item.data)
         self._entries.append((write, item, writer, turn))
-        return self._is_due()
+        return self._entries[0][0].done() or self._is_full()
 
     async def make_room(self, run: Any) -> None:
         if failure := await self.finish(run, only_due=True):
@@ -123,8 +123,9 @@ class Writes:
     async def finish(self, run: Any, *, only_due: bool = False) -> Exception | None:
         """Waits for all of them, and gives the first failure. With `only_due` it stops there, or when there is room."""
         first: Exception | None = None
-        while self._entries and not (only_due and (first or not self._is_due())):
-            write, item, writer, turn = self._entries.popleft()
+        entries = self._entries
+        while entries and not (only_due and (first or not (entries[0][0].done() or self._is_full()))):
+            write, item, writer, turn = entries.popleft()
             if type(item.data) is bytes:
                 self._bytes -= len(item.data)
             passed = False
@@ -156,8 +157,8 @@ class Writes:
                 turn.end()
             release(item, False)
 
-    def _is_due(self) -> bool:
-        return len(self._entries) >= self._most or self._bytes >= MOST_WRITTEN_BYTES or self._entries[0][0].done()
+    def _is_full(self) -> bool:
+        return len(self._entries) >= self._most or self._bytes >= MOST_WRITTEN_BYTES
 
 
 class Tasks:

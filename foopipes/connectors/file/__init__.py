@@ -164,9 +164,8 @@ class FileService(Files, Store, names="file"):
         return real.parent
 
     def append(self, name: str, line: bytes) -> asyncio.Future[None]:
-        return self._writer.submit(
-            Append(self._writable(name), self.create_missing_folders, line), self._check_name(name)
-        )
+        check = None if type(name) is str else self._check_name(name)
+        return self._writer.submit(Append(self._writable(name), self.create_missing_folders, line), check)
 
     def append_csv(self, name: str, rows: Sequence[Mapping[str, Any]], delimiter: str | None) -> asyncio.Future[None]:
         append = Append(self._writable(name), self.create_missing_folders, rows, delimiter)

@@ -100,6 +100,7 @@ class WriteFile(Task, _FileArguments, names="file", default="filename"):
     def prepare(self, setup: Setup) -> None:
         self._is_in_to = bool(re.fullmatch(r"to\.\d+(\.else\.\d+)*", setup.address))
         self._is_last = setup.is_last
+        self._fixed_name = None if BOUND in (self.path, self.filename) else _checked(self._name())
 
     @property
     def has_write_target(self) -> bool:
@@ -109,7 +110,7 @@ class WriteFile(Task, _FileArguments, names="file", default="filename"):
         return None if self.append or self.format == "csv" else WriteTarget(file_key(self.service, self._name()), True)
 
     def run(self, item: Item, run: RunContext) -> Outputs:
-        service, name = self.service, _checked(self._name())
+        service, name = self.service, self._fixed_name or _checked(self._name())
         run.record.destination_address = str(service.locate(name))
         if self.format == "csv":
             rows = _rows(item.data)
