@@ -54,4 +54,5 @@ async def page(browser):
 def _is_a_failed_call(message):
     """Chromium logs refusals by the API, and requests to a daemon that is stopped. Tests cause both on purpose."""
     failed = message.text.startswith("Failed to load resource")
-    return failed and ("/api/v1/" in message.location["url"] or "net::ERR_CONNECTION" in message.text)
+    is_stopped = any(f"net::ERR_{cause}" in message.text for cause in ("CONNECTION", "SOCKET_NOT", "EMPTY_RESPONSE"))
+    return failed and ("/api/v1/" in message.location["url"] or is_stopped)
