@@ -38,7 +38,18 @@ from foopipes.core.arguments import BOUND, Alias, Arguments, Convert, DefaultSer
 from foopipes.core.backend import Backend, DeadLetters, Lease, RunBatch, SharedBackend, TransactionalBackend
 from foopipes.core.backoff import backoff
 from foopipes.core.batching import Batcher
-from foopipes.core.broker import Backlog, Broker, Delivery, Foreign, Outgoing, Packet, Sink, Source, Subscription
+from foopipes.core.broker import (
+    KEY_HEADER,
+    Backlog,
+    Broker,
+    Delivery,
+    Foreign,
+    Outgoing,
+    Packet,
+    Sink,
+    Source,
+    Subscription,
+)
 from foopipes.core.code import Code
 from foopipes.core.codec import pack_body, pack_letter, unpack, unpack_letter
 from foopipes.core.documents import Address, Change, Documents
@@ -68,18 +79,24 @@ from foopipes.core.outages import Outage
 from foopipes.core.outbox import Outbox
 from foopipes.core.packets import letter_or_raw, pack_record, unpack_record
 from foopipes.core.patterns import Regex
+from foopipes.core.pem import Pem, unescaped
 from foopipes.core.postgres import PostgresEndpoint, postgres_failure
 from foopipes.core.quantities import Duration, Period, Rate, Size
 from foopipes.core.queue import QueueService
 from foopipes.core.record import Level, RunRecord
 from foopipes.core.secret_names import is_credential_header
 from foopipes.core.secrets import LEFT_AS_WRITTEN_IN_URL, Secrets
+from foopipes.core.server_url import ServerUrl
 from foopipes.core.service import Closable, DataFolder, Host, Service
 from foopipes.core.store import Store
+from foopipes.core.streams.client import LOCK_SECONDS, BrokerClient, Consumer, Ends, Reader, Receiver, Record
+from foopipes.core.streams.records import CONTENT_TYPE, STAMP, as_shown
+from foopipes.core.streams.service import BrokerService
 from foopipes.core.suggest import did_you_mean
 from foopipes.core.supervisor import Supervisor
 from foopipes.core.task import Effect, FinalWork, Keep, Outputs, Ready, RunContext, Setup, Stream, Task, WriteTarget
-from foopipes.core.topics import OWN_TOPICS, topic_matches
+from foopipes.core.tls import ClientCert, Identity, client_context
+from foopipes.core.topics import OWN_TOPICS, Wildcards, topic_matches
 from foopipes.core.trigger import Outcome, Outlet, Trigger
 from foopipes.core.waiting import is_set_within
 from foopipes.core.watched_files import (
@@ -125,13 +142,17 @@ from foopipes.formats.zip import Archive
 
 __all__ = [
     "BOUND",
+    "CONTENT_TYPE",
     "EMPTY",
+    "KEY_HEADER",
     "LEFT_AS_WRITTEN_IN_URL",
+    "LOCK_SECONDS",
     "MEDIA_TYPES",
     "MISSING",
     "NUMBER_TYPES",
     "OWN_TOPICS",
     "ROW_FORMATS",
+    "STAMP",
     "STANDARD_IMPORTS",
     "Abort",
     "Address",
@@ -145,12 +166,16 @@ __all__ = [
     "BindingError",
     "BoundName",
     "Broker",
+    "BrokerClient",
+    "BrokerService",
     "Change",
+    "ClientCert",
     "Closable",
     "Code",
     "CodeCall",
     "CodeError",
     "CommandLine",
+    "Consumer",
     "Convert",
     "CsvOptions",
     "CsvWriter",
@@ -165,6 +190,7 @@ __all__ = [
     "Duration",
     "Effect",
     "EncodingName",
+    "Ends",
     "Envelope",
     "Failure",
     "FileName",
@@ -181,6 +207,7 @@ __all__ = [
     "HttpError",
     "HttpRequest",
     "HttpResponse",
+    "Identity",
     "Importer",
     "Item",
     "JsonPath",
@@ -201,6 +228,7 @@ __all__ = [
     "Outlet",
     "Outputs",
     "Packet",
+    "Pem",
     "Period",
     "PostgresEndpoint",
     "Query",
@@ -208,7 +236,10 @@ __all__ = [
     "Rate",
     "ReadFormat",
     "ReadOptions",
+    "Reader",
     "Ready",
+    "Receiver",
+    "Record",
     "Regex",
     "Reply",
     "Resume",
@@ -217,6 +248,7 @@ __all__ = [
     "RunRecord",
     "Secrets",
     "Selector",
+    "ServerUrl",
     "Service",
     "Setup",
     "SharedBackend",
@@ -247,15 +279,18 @@ __all__ = [
     "Versions",
     "Watch",
     "WatchedVersion",
+    "Wildcards",
     "WriteFormat",
     "WriteOptions",
     "WriteTarget",
+    "as_shown",
     "as_text",
     "backoff",
     "call_function",
     "canonical",
     "check_depth",
     "checked_headers",
+    "client_context",
     "clock",
     "compare",
     "compile_condition",
@@ -300,6 +335,7 @@ __all__ = [
     "to_json",
     "topic_matches",
     "triggering_file",
+    "unescaped",
     "unpack",
     "unpack_letter",
     "unpack_record",

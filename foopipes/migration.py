@@ -123,7 +123,7 @@ class Migration:
         await backend.subscribe({id_: Subscription(topics.get(id_, ())) for id_ in (*topics, *backlogs)})
         for pipeline in backlogs:
             await self._move_backlog(backend, pipeline)
-            if not self._engine.is_enabled(pipeline):
+            if not self._engine.is_consumed(pipeline):
                 self._warn(f"the new config does not run {pipeline!r}, whose backlog is kept; see `foopipes queues`")
         self.counts["dead letter"] += await backend.dead_letters.remove(self._keep_letter)
         if not await backend.is_empty([*topics, *backlogs]):

@@ -22,7 +22,7 @@ async def backlog_rows(engine: Control) -> list[QueueRow]:
 
 async def move_backlog(engine: Control, source: str, target: str | None) -> int:
     """With no target it is purged. No reload may run meanwhile, or the source could come back to life."""
-    if engine.is_enabled(source):
+    if engine.is_consumed(source):
         raise RefusedError(409, f"the pipeline {source!r} consumes this backlog; remove or disable it first")
     if source not in (known := {backlog.pipeline for backlog in await engine.backlogs()}):
         raise RefusedError(404, f"there is no backlog of {source!r}{did_you_mean(source, known)}")
@@ -33,7 +33,7 @@ async def move_backlog(engine: Control, source: str, target: str | None) -> int:
 
 def _empty_row(engine: Control, pipeline: str) -> QueueRow:
     row = QueueRow(pipeline=pipeline, state="removed", backlog=0, deferred=0, groups=0, oldestAge=None)
-    if engine.is_enabled(pipeline):
+    if engine.is_consumed(pipeline):
         row["state"] = "paused" if engine.is_paused(pipeline) else "active"
     elif any(definition.id == pipeline for definition in engine.project.pipelines):
         row["state"] = "disabled"

@@ -33,6 +33,8 @@ async def publish(engine: Control, topic: str, bodies: Iterable[Any], options: P
     """Says how many, once they are durable. If an awaited one fails, the others are still sent."""
     service = queue_service(engine, options.service, awaited=options.wait)
     subscribers = engine.subscribers(service, topic)
+    if options.wait and service.is_stream:
+        raise RefusedError(409, f"a message on {service.name!r} cannot be awaited, as that service only carries it")
     if not subscribers and (options.wait or (options.mandatory and not service.has_other_clients)):
         raise _unrouted(engine, topic, service)
     if options.wait and not service.has_other_clients and (paused := [s for s in subscribers if engine.is_paused(s)]):

@@ -37,7 +37,7 @@ class PipelineIds:
         if self._confirmed in brokers and project.identities.known == self._known:
             self.unconfirmed = None
             return _certain(project.identities)
-        for service in brokers:
+        for service in (each for each in brokers if not each.is_stream):
             try:
                 async with asyncio.timeout(_BROKER_SECONDS), self._opened(service, running) as opened:
                     identities = await self._decide_with_replicas(project, opened)

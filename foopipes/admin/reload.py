@@ -206,7 +206,7 @@ class Reloader:
                         "the data folder holds values of `state`, and the new one has none; see `foopipes migrate`"
                     )
             for backlog in backlogs:
-                if not self._engine.is_enabled(backlog.pipeline) and (
+                if not self._engine.is_consumed(backlog.pipeline) and (
                     count := backlog.waiting + backlog.deferred + backlog.groups
                 ):
                     log.warning(_LEFT_BEHIND, count, backlog.pipeline)

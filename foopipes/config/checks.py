@@ -10,7 +10,7 @@ from foopipes.core.errors import TaskError
 from foopipes.core.queue import QueueService
 from foopipes.core.store import Store
 from foopipes.core.suggest import did_you_mean
-from foopipes.core.topics import OWN_TOPICS, check_topic, topic_matches
+from foopipes.core.topics import OWN_TOPICS
 
 _Index = dict[str, list[PipelineDefinition]]
 
@@ -22,7 +22,9 @@ def check_project(
 ) -> None:
     enabled = [pipeline for pipeline in pipelines if not pipeline.options.disabled]
     by_name = _index(pipelines, lambda pipeline: (pipeline.id, pipeline.name))
-    by_topic = _index(enabled, lambda p: ("#" if {"*", "#"} & set(w.topic) else w.topic for w in p.triggers if w.topic))
+    by_topic = _index(
+        enabled, lambda p: ("#" if set("*#+>") & set(w.topic) else w.topic for w in p.triggers if w.topic)
+    )
     waits = {p.id: [*_calls(p, by_name, problems), *_awaits(p, by_topic, problems)] for p in enabled}
     for position, cycle in _cycles(waits):
         problems.error(position, f"this makes a cycle of awaits or pipeline calls: {cycle}")
@@ -35,7 +37,7 @@ def check_project(
 
 def subscribers(publication: Publication, pipelines: Sequence[PipelineDefinition]) -> list[PipelineDefinition]:
     topic, service = publication.topic, publication.service
-    return [p for p in pipelines if any(topic_matches(pattern, topic) for pattern in p.topics(service))]
+    return [p for p in pipelines if any(service.matches(pattern, topic) for pattern in p.topics(service))]
 
 
 def _index(pipelines: Sequence[PipelineDefinition], keys: Callable[[PipelineDefinition], Iterable[str]]) -> _Index:
@@ -65,9 +67,14 @@ def _calls(caller: PipelineDefinition, by_name: _Index, problems: Problems) -> I
 def _awaits(publisher: PipelineDefinition, by_topic: _Index, problems: Problems) -> Iterator[tuple[str, Position]]:
     for publication in publisher.uses.publications:
         try:
-            check_topic(publication.topic)
+            publication.service.check_topic(publication.topic)
         except TaskError as error:
             problems.error(publication.position, str(error))
+            continue
+        if publication.service.is_stream:  # others read it too
+            if publication.awaited:
+                name = publication.service.name
+                problems.error(publication.position, f"`await` needs replies, and {name!r} only carries messages")
             continue
         found = _indexed_subscribers(publication, by_topic)
         if not found and publication.topic not in OWN_TOPICS:

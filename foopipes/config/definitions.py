@@ -16,6 +16,7 @@ from foopipes.config.sources import Documents
 from foopipes.config.traits import Identities
 from foopipes.core.arguments import Arguments, Mark, Namespaces
 from foopipes.core.bound import Bound
+from foopipes.core.broker import StartAt
 from foopipes.core.code import Code
 from foopipes.core.keys import KeyAccess
 from foopipes.core.quantities import Duration, Period
@@ -95,11 +96,13 @@ class TriggerOptions(Arguments):
     service: Service | None = None
     """A trigger, or the queue that `topic` is on. By default the service `queue`."""
     topic: Name | None = None
-    """A topic to subscribe to. `*` matches one dot-separated word, and `#` any number."""
+    """A topic to subscribe to. `*` matches one dot-separated word, and `#` any number; a broker has its own."""
     queue: Name | None = None
     """The same as `topic`."""
     existing_queue: Name | None = None
     """A RabbitMQ queue that someone else declared."""
+    from_: StartAt | None = None
+    """On Kafka, NATS, Redis and MQTT: whether a new subscriber begins at the oldest message, or after the newest."""
 
 
 @dataclass(frozen=True)
@@ -108,6 +111,7 @@ class When:
     topic: str | None
     existing_queue: str | None
     position: Position
+    from_end: bool = False
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """`batch`, `window` and `join`: how a pipeline gathers its messages into groups."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, tzinfo
 from typing import Annotated, Any
@@ -17,6 +17,9 @@ from foopipes.core.item import EMPTY
 from foopipes.core.limits import MAX_GATHERED_ITEMS
 from foopipes.core.quantities import Duration, Period
 from foopipes.core.topics import topic_matches
+
+Matcher = Callable[[str, str], bool]
+"""Takes a pattern and a topic."""
 
 _DEFAULT_LATE = 10.0
 _SHORTEST_WINDOW = 0.001
@@ -82,13 +85,16 @@ class Gathering:
     options: Loaded[Any]
     sides: dict[str, Bound[Any]] = field(default_factory=dict)
     """A join's keys. Each is evaluated only for the messages of its own topic."""
+    matches: Matcher = topic_matches
 
 
-def side_of(sides: Mapping[str, Any], topic: str) -> str | None:
-    return topic if topic in sides else next((side for side in sides if topic_matches(side, topic)), None)
+def side_of(sides: Mapping[str, Any], topic: str, matches: Matcher) -> str | None:
+    return topic if topic in sides else next((side for side in sides if matches(side, topic)), None)
 
 
-def read_gathering(reader: Reader, pipeline: Table, sources: Sequence[str | None]) -> Gathering | None:
+def read_gathering(
+    reader: Reader, pipeline: Table, sources: Sequence[str | None], matches: Matcher
+) -> Gathering | None:
     """`sources` are the topics and triggers of `when`, with None for a queue whose topics are not known."""
     fail = reader.problems.fail
     keys = [key for key in pipeline.entries if (key in KINDS or key == "debounce") and pipeline.get(key)]
@@ -107,7 +113,8 @@ def read_gathering(reader: Reader, pipeline: Table, sources: Sequence[str | None
             )
     if kind == "window":
         _check_window(reader, options, node)
-    return Gathering(kind, options, _sides(reader, node.entries["by"].value, sources) if kind == "join" else {})
+    sides = _sides(reader, node.entries["by"].value, sources, matches) if kind == "join" else {}
+    return Gathering(kind, options, sides, matches)
 
 
 def _check_window(reader: Reader, options: Loaded[WindowOptions], node: Table) -> None:
@@ -121,7 +128,7 @@ def _check_window(reader: Reader, options: Loaded[WindowOptions], node: Table) -
             names.add(name)
 
 
-def _sides(reader: Reader, node: Node, sources: Sequence[str | None]) -> dict[str, Bound[Any]]:
+def _sides(reader: Reader, node: Node, sources: Sequence[str | None], matches: Matcher) -> dict[str, Bound[Any]]:
     fail = reader.problems.fail
     if not isinstance(node, Table) or len(node.entries) < 2:
         fail(
@@ -133,10 +140,10 @@ def _sides(reader: Reader, node: Node, sources: Sequence[str | None]) -> dict[st
         side, key = reader.text(entry.key, "by"), reader.value(entry.value, ANY, "by")
         if not isinstance(key, Bound):
             fail(entry.value.position, f'{side}: it must be a binding, such as "#{{id}}"')
-        if not any(one is None or topic_matches(one, side) or topic_matches(side, one) for one in sources):
+        if not any(one is None or matches(one, side) or matches(side, one) for one in sources):
             fail(entry.key.position, f"by: {side!r} is no topic or trigger in `when`")
         sides[side] = key
     for source in filter(None, sources):
-        if not (side_of(sides, source) or any(topic_matches(source, side) for side in sides)):
+        if not (side_of(sides, source, matches) or any(matches(source, side) for side in sides)):
             fail(node.position, f"by: it has no key for {source!r}, which is in `when`")
     return sides

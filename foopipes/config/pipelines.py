@@ -4,8 +4,9 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from itertools import combinations
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from foopipes.config.arguments import Loaded, Reader
 from foopipes.config.constants import note_bindings_in_code, take_constants_read
@@ -32,7 +33,6 @@ from foopipes.core.queue import QueueService
 from foopipes.core.registry import Registry
 from foopipes.core.service import Service
 from foopipes.core.store import Store
-from foopipes.core.topics import check_topic
 from foopipes.core.trigger import Trigger
 
 _LONGEST_ID = 128
@@ -95,15 +95,29 @@ class PipelineReader:
         for entry in members(node.get("when")):
             with suppress(ReportedError):
                 triggers.append(self._trigger(entry))
+        self._check_overlaps(triggers)
         gathering = None
         with suppress(ReportedError):
             gathering = self._gathering(node, triggers)
         inputs = (*used, *take_constants_read(self.reader.namespaces))
         return _Head(node, options, tuple(triggers), inputs, from_api, gathering)
 
+    def _check_overlaps(self, triggers: Sequence[When]) -> None:
+        for first, second in combinations(triggers, 2):
+            service, one, other = first.service, first.topic, second.topic
+            is_pair = service is second.service and one != other
+            if is_pair and one and other and cast(QueueService, service).would_deliver_twice(one, other):
+                message = f"a message that matches both {one!r} and {other!r} would run twice; keep one, or widen it"
+                self.reader.problems.error(second.position, message)
+
     def _gathering(self, node: Table, triggers: Sequence[When]) -> Gathering | None:
         sources = [None if when.existing_queue else when.topic or when.service.name for when in triggers]
-        if gathering := read_gathering(self.reader, node, sources):
+        queues = {when.service for when in triggers if isinstance(when.service, QueueService)}
+
+        def matches(pattern: str, topic: str) -> bool:
+            return pattern == topic or any(queue.matches(pattern, topic) for queue in queues)
+
+        if gathering := read_gathering(self.reader, node, sources, matches):
             try:
                 self.services.find("state", Store)
             except ValueError as error:
@@ -126,16 +140,25 @@ class PipelineReader:
         if not (topic or options.existing_queue):
             if not isinstance(options.service, Trigger):
                 named = f"{options.service.name!r} is not a trigger; " if options.service else ""
+                if isinstance(options.service, QueueService) and options.service.is_stream:
+                    fail(position, f"name a topic too, as in {{ service: {options.service.name}, topic: orders }}")
                 fail(position, f"{named}name a trigger service, or a topic as in {{ queue: orders }}")
+            if options.from_:
+                fail(position, f"`from` is for a topic, and {options.service.name!r} is a trigger")
             return When(options.service, None, None, position)
         try:
             service = self.services.find(options.service.name if options.service else "queue", QueueService)
-            check_topic(topic or "-")
+            if topic:
+                service.check_topic(topic, subscribing=True)
         except (ValueError, TaskError) as error:
             fail(position, str(error))
         if options.existing_queue and not service.has_other_clients:
             fail(position, f"existingQueue needs a broker, and {service.name!r} is none")
-        return When(service, topic, options.existing_queue, position)
+        if options.existing_queue and service.is_stream:
+            fail(position, f"existingQueue is for RabbitMQ; on {service.name!r}, name a `topic`")
+        if options.from_ and not service.is_stream:
+            fail(position, f"`from` needs a broker that keeps earlier messages, and {service.name!r} is none")
+        return When(service, topic, options.existing_queue, position, (options.from_ or service.starts_at) == "end")
 
     def _check_ids(self, heads: Sequence[_Head], identities: Identities) -> None:
         """What they would be with nothing remembered must be right too, or the config would not load everywhere."""

@@ -4,12 +4,18 @@ A broker moves bytes. Decoding, batching, retries, ordering, dead letters and `a
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
+from typing import Any, Literal, Protocol
 
 from msgspec import Struct
 
 from foopipes.core.errors import UnroutedError
+
+KEY_HEADER = "foopipes-key"
+"""Carries a message's key wherever there is no place for one."""
+
+StartAt = Literal["start", "end"]
+TagFilter = Callable[[Any], bool] | None
 
 
 class Packet(Struct, frozen=True, gc=False):
@@ -47,15 +53,34 @@ class Delivery(Struct):
     foreign: Foreign | None = None
     problem: str | None = None
     """Why it could not be read. The body is then whatever was found."""
+    partition: Hashable = None
+    """From a broker that keeps logs: the one that it is in. There is no order between them."""
+
+
+class Revocation(Protocol):
+    def __call__(self, only: TagFilter = None, /) -> Iterable[Any]:
+        """With `only`, it spares the messages whose tags that does not choose."""
+
+
+class Notes(Protocol):
+    value: Any
+
+    async def save(self, value: Any) -> None: ...
+
+
+def _nothing(only: TagFilter = None, /) -> Iterable[Any]:
+    return ()
 
 
 class Source(ABC):
     """One pipeline's messages, oldest first. It outlasts any number of reconnections."""
 
-    on_revoked: Callable[[], Iterable[Any]] = tuple
-    """Set by the runtime, for when `Subscription.lock` is lost. Gives up what has not started, and gives its tags."""
-    on_overtaken: Callable[[], Iterable[Any]] = tuple
+    on_revoked: Revocation = staticmethod(_nothing)
+    """Set by the runtime, for when a lock or a partition is lost. Gives up what has not started, and gives its tags."""
+    on_overtaken: Revocation = staticmethod(_nothing)
     """Likewise, to be called after that. It cancels the runs that are under way, unless they are settling."""
+    notes: Notes | None = None
+    """Set by the runtime for a relayed service: a JSON value that passes from each source to the next."""
 
     @abstractmethod
     async def read(self, most: int) -> list[Delivery]:
@@ -67,6 +92,10 @@ class Source(ABC):
 
     def widen(self, resting: int) -> None:  # noqa: B027
         """This many of its messages wait to be tried again. A source with a prefetch then delivers past it."""
+
+    def unread_partitions(self) -> set[Hashable]:
+        """Those with messages that `read` has yet to give."""
+        return set()
 
     @abstractmethod
     async def flush(self) -> None:
@@ -109,6 +138,8 @@ class Subscription(Struct, frozen=True):
     existing_queues: tuple[str, ...] = ()
     lock: str | None = None
     """Only the replica that holds the lock of this name consumes. Pipelines that share a name share the replica."""
+    from_end: tuple[str, ...] = ()
+    """The topics whose earlier messages a new subscriber leaves."""
 
 
 class Backlog(Struct, frozen=True):
@@ -133,6 +164,9 @@ class Broker(Sink):
 
         Returns once they are in force or, if the server is down, at once; they then come into force on connecting.
         """
+
+    def stop_at_present(self, pipelines: Collection[str]) -> None:
+        """For running until idle: a broker that keeps logs gives these no more than it has now."""
 
     @abstractmethod
     def source(self, pipeline: str, prefetch: int) -> Source:

@@ -1,14 +1,22 @@
 """Drivers that are installed only by those who need them."""
 
 from importlib import import_module
-from typing import Literal
 
 from foopipes.core.errors import ArgumentError
 
-_DRIVERS = {"postgres": "asyncpg", "mysql": "asyncmy"}
+_DRIVERS = {
+    "postgres": "asyncpg",
+    "mysql": "asyncmy",
+    "kafka": "confluent_kafka",
+    "nats": "nats",
+    "redis": "redis",
+    "mqtt": "paho.mqtt",
+    "s3": "obstore",
+    "sftp": "asyncssh",
+}
 
 
-def require_extra(extra: Literal["postgres", "mysql"], argument: str | None = None) -> None:
+def require_extra(extra: str, argument: str | None = None) -> None:
     """At load: raises `ArgumentError`, pointing at the argument, unless the extra's driver can be imported."""
     driver = _DRIVERS[extra]
     try:

@@ -127,6 +127,8 @@ class Envelope(Struct, frozen=True, omit_defaults=True):
     """It is a whole batch, window or join."""
     marker: bool = False
     """It only says that its queue has been read up to its time."""
+    unreadable: str | None = None
+    """Why its body could not be read when it was taken in from another broker."""
 
 
 PLAIN = Envelope()

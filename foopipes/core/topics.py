@@ -1,5 +1,7 @@
 """Topic names and the wildcards that match them."""
 
+from typing import NamedTuple
+
 from foopipes.core.errors import TaskError
 from foopipes.core.limits import MAX_TOPIC_BYTES
 
@@ -37,3 +39,29 @@ def topic_matches(pattern: str, topic: str) -> bool:
         if not consumed:
             return False
     return len(words) in consumed
+
+
+class Wildcards(NamedTuple):
+    """A broker's own, where `rest` ends a pattern."""
+
+    separator: str
+    one: str
+    rest: str
+    rest_may_be_empty: bool
+
+    def check(self, topic: str, *, subscribing: bool) -> None:
+        words = topic.split(self.separator)
+        if not subscribing and {self.one, self.rest} & set(words):
+            raise TaskError(f"cannot publish to {topic!r}, which has a wildcard")
+        if self.rest in words[:-1]:
+            raise TaskError(f"in {topic!r}, {self.rest} must come last")
+
+    def overlap(self, first: str, second: str) -> bool:
+        """Whether some topic matches both. Either may be a topic itself."""
+        shorter, longer = sorted((first.split(self.separator), second.split(self.separator)), key=len)
+        for one, other in zip(shorter, longer, strict=False):
+            if self.rest in (one, other):
+                return True
+            if one != other and self.one not in (one, other):
+                return False
+        return len(shorter) == len(longer) or (self.rest_may_be_empty and longer[len(shorter)] == self.rest)

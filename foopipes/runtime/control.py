@@ -73,6 +73,9 @@ class Control(Protocol):
 
     def is_enabled(self, pipeline: str) -> bool: ...
 
+    def is_consumed(self, backlog: str) -> bool:
+        """By a pipeline or, if it holds what is deferred on a broker, by the daemon."""
+
     def pause(self, pipeline: str, paused: bool) -> None:
         """Its runs finish, and the rest of its messages wait in their queues. A reload does not undo it."""
 

@@ -6,11 +6,11 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from foopipes.core.broker import Delivery, Foreign
+from foopipes.core.broker import KEY_HEADER, Delivery, Foreign
 from foopipes.core.codec import unpack, unpack_message
 from foopipes.core.errors import FoopipesError, FormatError
 from foopipes.core.item import Item
-from foopipes.core.message import Message
+from foopipes.core.message import PLAIN, Message
 from foopipes.formats import decode_text, parse_json
 
 _COMPRESSED = ("gzip", "deflate", "br", "zstd", "bzip2")
@@ -30,8 +30,14 @@ def decode(delivery: Delivery) -> tuple[Message, str | None]:
             problem = str(error) if foreign else f"the stored message cannot be read: {error}"
     if problem is not None:
         message = Message(packet.id, packet.topic, Item(packet.body), packet.time)
-    if packet.headers or foreign:
-        item = message.item.with_system_metadata("headers", dict(packet.headers or {}))
+    elif problem := message.envelope.unreadable:
+        message = replace(message, envelope=PLAIN)
+    if packet.headers or foreign or delivery.partition is not None:
+        headers = dict(packet.headers or {})
+        key = headers.pop(KEY_HEADER, None)
+        item = message.item.with_system_metadata("headers", headers)
+        if key is not None:
+            item = item.with_system_metadata("key", key)
         if foreign and foreign.message_id:
             item = item.with_system_metadata("messageId", foreign.message_id)
         message = replace(message, item=item, headers=None)

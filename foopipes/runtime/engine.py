@@ -3,13 +3,14 @@
 import asyncio
 import logging
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 from functools import partial
 
 from foopipes.config.definitions import PipelineDefinition, Project
 from foopipes.core import clock
 from foopipes.core.backend import Backend
+from foopipes.core.broker import Broker
 from foopipes.core.errors import FoopipesError, UnavailableError
 from foopipes.core.ids import new_id
 from foopipes.core.item import Item
@@ -26,6 +27,7 @@ from foopipes.flow.places import Places
 from foopipes.runtime.crashes import CrashJournal
 from foopipes.runtime.environment import Environment
 from foopipes.runtime.gather.keeping import follow_config
+from foopipes.runtime.relays import Relays
 from foopipes.runtime.router import Subscriptions, subscriptions
 from foopipes.runtime.triggers import RunningTrigger
 from foopipes.runtime.worker import Worker
@@ -41,6 +43,7 @@ class Engine:
         self.environment = Environment(host, journal, self.workers)
         self.router, self.gate = self.environment.router, self.environment.gate
         self.subscriptions: Subscriptions = {}
+        self.relays = Relays(self.environment)
         self.taps: defaultdict[str, list[Tap]] = defaultdict(list)
         self._services: list[Service] = []
         self._versions: dict[str, tuple[str, ...]] = {}
@@ -127,6 +130,7 @@ class Engine:
             await asyncio.gather(*workers, self._follow_with_triggers())
             if self.gate.open:
                 self._follow_with_groups()
+                await self.relays.follow(self.subscriptions, once=self._once)
         finally:
             if any(worker.lingering for worker in self.workers.values()):
                 self.environment.supervisor.spawn(self._retire(retired))
@@ -146,8 +150,11 @@ class Engine:
         self._once, self._triggering = once, triggers
         self.environment.is_daemon = not once
         await self._follow_with_triggers(strict=True)
+        if once:
+            self._stop_at_present(self.workers)
         self.gate.open = True
         self._follow_with_groups()
+        await self.relays.follow(self.subscriptions, once=once)
         for pipeline in self.router.listeners[STARTED] if triggers else ():
             with suppress(UnavailableError):
                 outcome = self.environment.call(pipeline, Message(new_id(), STARTED, Item({}), clock.now()))
@@ -168,14 +175,24 @@ class Engine:
             started = self.gate.started
             if self._is_quiet():
                 await self.router.flush()
-                going = {id_ for id_, worker in self.workers.items() if not worker.paused}
-                empty = [await broker.is_empty(going & taken.keys()) for broker, taken in self.subscriptions.items()]
+                empty = [await broker.is_empty(self._going_on(broker)) for broker in self.subscriptions]
                 if all(empty) and self._is_quiet() and started == self.gate.started:
-                    if await self._has_no_due_group():
+                    if fed := self.environment.feeding.take_fed():
+                        self._stop_at_present(fed)
+                    elif await self._has_no_due_group():
                         return
                     continue
             # Another replica may take what is left, and this one would never hear
             await is_set_within(self.gate.changed, 1)
+
+    def _going_on(self, broker: Broker) -> set[str]:
+        """The backlogs there that this process is working off."""
+        going = {id_ for id_, worker in self.workers.items() if not worker.paused and broker in worker.brokers}
+        return going | self.relays.backlogs_on(broker)
+
+    def _stop_at_present(self, pipelines: Collection[str]) -> None:
+        for broker in self.subscriptions:
+            broker.stop_at_present(pipelines)
 
     async def _has_no_due_group(self) -> bool:
         """If it has, they are being closed."""
@@ -204,6 +221,7 @@ class Engine:
             await asyncio.wait([self._changing])
         await asyncio.gather(*(worker.close(0) for worker in self.workers.values()))
         await asyncio.gather(*(running.stop(0.5) for running in self._triggers.values()))
+        await self.relays.stop()
         await self.environment.supervisor.close()
         await self.router.close_all_but(())
         await self.host.close()
@@ -230,7 +248,7 @@ class Engine:
         changes = [self.workers.pop(id_).close(self.grace) for id_ in self.workers.keys() - self.pipelines.keys()]
         versions = {id_: self._version(pipeline.definition) for id_, pipeline in self.pipelines.items()}
         for id_, pipeline in self.pipelines.items():
-            brokers = [broker for broker, taken in self.subscriptions.items() if id_ in taken]
+            brokers = [b for b, taken in self.subscriptions.items() if id_ in taken and b not in self.router.relayed]
             if id_ not in self.workers:
                 self.workers[id_] = Worker(self.environment, pipeline, brokers)
                 self.workers[id_].wake()

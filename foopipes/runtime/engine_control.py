@@ -18,6 +18,7 @@ from foopipes.runtime.dry_run import dry_run
 from foopipes.runtime.engine import Engine
 from foopipes.runtime.gather.keeping import disband, open_groups
 from foopipes.runtime.replies import asking_reply
+from foopipes.runtime.router import deferred_queue
 
 
 class EngineControl(Control):
@@ -62,6 +63,9 @@ class EngineControl(Control):
 
     def is_enabled(self, pipeline: str) -> bool:
         return pipeline in self._engine.pipelines
+
+    def is_consumed(self, backlog: str) -> bool:
+        return self.is_enabled(backlog) or backlog in map(deferred_queue, self._router.without_backend)
 
     def pause(self, pipeline: str, paused: bool) -> None:
         (self._environment.paused.add if paused else self._environment.paused.discard)(pipeline)

@@ -31,6 +31,7 @@ from foopipes.runtime.commit import commit
 from foopipes.runtime.control import Observer
 from foopipes.runtime.crashes import CrashJournal
 from foopipes.runtime.decoding import decode
+from foopipes.runtime.feeding import Feeding
 from foopipes.runtime.gate import IntakeGate
 from foopipes.runtime.job import Job
 from foopipes.runtime.quarantine import Quarantine
@@ -38,9 +39,7 @@ from foopipes.runtime.replies import Replies
 from foopipes.runtime.router import Router
 
 
-class Intake(Protocol):
-    """A pipeline's worker."""
-
+class PipelineWorker(Protocol):
     running: dict[Job, asyncio.Task[None]]
 
     def call(self, job: Job) -> None: ...
@@ -55,7 +54,7 @@ class Intake(Protocol):
 class Environment:
     project: Project
 
-    def __init__(self, host: Host, journal: CrashJournal, workers: Mapping[str, Intake]) -> None:
+    def __init__(self, host: Host, journal: CrashJournal, workers: Mapping[str, PipelineWorker]) -> None:
         self.host = host
         self.pipelines: dict[str, CompiledPipeline] = {}
         self.supervisor = Supervisor(longest_wait=30)
@@ -75,6 +74,7 @@ class Environment:
         self.without_letter: set[str] = set()
         """The ids that `newest_only` letters would have, where there is known to be none."""
         self.any_failed = False
+        self.feeding = Feeding()
         self.is_daemon = False
         """If not, whoever started the process is waiting for it to end."""
         host.outages.on_change = self._announce_outage
@@ -110,9 +110,11 @@ class Environment:
         self, run: Run, message: Message, service: QueueService | None, defer: float, wait: bool
     ) -> asyncio.Future[None]:
         router = self.router
+        service = service or router.service
+        if not self.is_daemon:
+            self.feeding.note(run.record.pipeline, router.subscribers(service.name, message.topic))
         if not wait:
             return router.publish(message, service, defer)
-        service = service or router.service
         direct = self._sharing_locks(run, router.subscribers(service.name, message.topic))
         sent, written, outcome = router.publish_and_wait(message, service, defer, run, direct)
         if direct:

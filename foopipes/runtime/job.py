@@ -1,12 +1,13 @@
 """A message on its way to a run."""
 
 import asyncio
+from collections.abc import Hashable
 from typing import Any
 
 from msgspec import Struct
 
 from foopipes.core.backend import Backend
-from foopipes.core.broker import Broker, Source
+from foopipes.core.broker import Broker, Source, TagFilter
 from foopipes.core.message import Message
 from foopipes.core.trigger import Outcome
 from foopipes.flow.run import Run
@@ -29,8 +30,9 @@ class Job(Struct, eq=False):
     unreadable: bool = False
     is_foreign: bool = False
     """Another client sent it."""
+    partition: Hashable = None
     lane: bytes | None = None
-    """Its `orderBy` value."""
+    """Its `orderBy` value, or else its key in a stream."""
     absorbed: tuple["Job", ...] = ()
     """Awaited messages that `debounce` folded into this one, and that share its outcome."""
     key: bytes = b""
@@ -45,6 +47,9 @@ class Job(Struct, eq=False):
     settling: bool = False
     is_abandoned: bool = False
     """Its source has taken it back."""
+
+    def is_from(self, source: Source, only: TagFilter = None) -> bool:
+        return self.source is source and (only is None or (self.tag is not None and only(self.tag)))
 
     def ack(self) -> None:
         if self.source and self.tag is not None:

@@ -11,14 +11,14 @@ from msgspec.structs import replace
 from foopipes.config.definitions import PipelineDefinition, Project, every_step
 from foopipes.core import clock
 from foopipes.core.backend import Backend, SharedBackend
-from foopipes.core.broker import Broker, Outgoing, Subscription
+from foopipes.core.broker import Broker, Delivery, Outgoing, Subscription
 from foopipes.core.codec import pack, unpack
 from foopipes.core.errors import AwaitError, TaskError, UnroutedError
 from foopipes.core.message import DeadLetter, Message
 from foopipes.core.outbox import Outbox
 from foopipes.core.queue import QueueService
 from foopipes.core.supervisor import Supervisor
-from foopipes.core.topics import OWN_TOPICS, check_topic, topic_matches
+from foopipes.core.topics import OWN_TOPICS
 from foopipes.flow.dedupe import Dedupe
 from foopipes.flow.guards import Guard
 from foopipes.flow.run import Run
@@ -32,9 +32,22 @@ _MOST_LOGGED_TOPICS = 1000
 Subscriptions = dict[Broker, dict[str, Subscription]]
 
 
+def deferred_queue(service: QueueService) -> str:
+    """The backlog, in the backend, of what is deferred on a service that has no timers."""
+    return f"deferred:{service.name}"
+
+
+def _queue_services(project: Project) -> dict[str, QueueService]:
+    return {name: d.service for name, d in project.services.items() if isinstance(d.service, QueueService)}
+
+
+def _keeper(service: QueueService, local: Backend) -> Backend:
+    return service.broker if service.durable and isinstance(service.broker, Backend) else local
+
+
 def subscriptions(project: Project, local: Backend, guards: Mapping[str, Guard]) -> Subscriptions:
     """Every pipeline also reads the data folder's queue, so that changing `queue` to a broker strands nothing."""
-    services = {name: d.service for name, d in project.services.items() if isinstance(d.service, QueueService)}
+    services = _queue_services(project)
     main = services["queue"].broker
     table: Subscriptions = {broker: {} for broker in (local, *(service.broker for service in services.values()))}
     for pipeline in project.enabled:
@@ -44,7 +57,12 @@ def subscriptions(project: Project, local: Backend, guards: Mapping[str, Guard])
             if whens or broker is local or (broker is main and isinstance(broker, Backend)):
                 topics = tuple(dict.fromkeys(when.topic for when in whens if when.topic))
                 existing = tuple(dict.fromkeys(when.existing_queue for when in whens if when.existing_queue))
-                taken[pipeline.id] = Subscription(topics, existing, lock or _dedupe_lock(pipeline, project, broker))
+                from_end = tuple(when.topic for when in whens if when.topic and when.from_end)
+                its_lock = lock or _dedupe_lock(pipeline, project, broker)
+                taken[pipeline.id] = Subscription(topics, existing, its_lock, from_end)
+    for service in services.values():
+        if not isinstance(service.broker, Backend):
+            table[_keeper(services["queue"], local)][deferred_queue(service)] = Subscription()
     return table
 
 
@@ -68,26 +86,30 @@ class Router:
         self._outboxes: dict[Broker, tuple[Outbox, Supervisor]] = {}
 
     def follow(self, project: Project) -> None:
-        service = project.services["queue"].service
-        assert isinstance(service, QueueService)
-        self.service = service
-        self.direct = self.backend_for(service.broker)
+        services = _queue_services(project)
+        self.service = service = services["queue"]
+        self.direct = service.broker if isinstance(service.broker, Backend) else self._local
         """Carries what is sent to a pipeline by its id."""
+        self.keeper = _keeper(service, self._local)
+        """Remembers for the brokers that are no backends."""
+        self.without_backend = [each for each in services.values() if not isinstance(each.broker, Backend)]
+        self.relayed = {each.broker for each in self.without_backend if each.is_relayed}
         whens = [(p.id, when.service.name, when.topic) for p in project.enabled for when in p.triggers if when.topic]
         self.listeners = {own: tuple(dict.fromkeys(id_ for id_, _, t in whens if t == own)) for own in OWN_TOPICS}
         """By the daemon's own topics."""
 
         @lru_cache(maxsize=4096)
         def subscribers(on: str, topic: str) -> tuple[str, ...]:
-            check_topic(topic)
-            return tuple(dict.fromkeys(id_ for id_, name, t in whens if name == on and topic_matches(t, topic)))
+            services[on].check_topic(topic)
+            matches = services[on].matches
+            return tuple(dict.fromkeys(id_ for id_, name, t in whens if name == on and matches(t, topic)))
 
         self.subscribers = subscribers
         self._gathering = {pipeline.id for pipeline in project.enabled if pipeline.gathering}
         self.replies.give_up_on_all_but({pipeline.id for pipeline in project.enabled})
 
     def backend_for(self, broker: Broker) -> Backend:
-        return broker if isinstance(broker, Backend) else self._local
+        return broker if isinstance(broker, Backend) else self.keeper
 
     def problem(self, service: QueueService) -> str | None:
         """Why a publish on it may have to wait now."""
@@ -101,7 +123,8 @@ class Router:
         service = service or self.service
         broker, pipelines = service.broker, self.subscribers(service.name, message.topic)
         if not isinstance(broker, Backend):
-            _refuse_without_backend(service, "defer" if defer else None)
+            if defer:
+                return self._outbox(self.keeper).submit(Outgoing(pack(message), [deferred_queue(service)], None, defer))
             mandatory = True
         elif not defer and pipelines and message.topic in OWN_TOPICS:  # a broker would match it to wildcards
             return self.send(message, pipelines, broker)
@@ -111,6 +134,12 @@ class Router:
         if defer and mandatory and not pipelines:
             raise outgoing.unrouted()
         return self._outbox(broker).submit(outgoing)
+
+    def publish_due(self, deferred: Delivery, service: QueueService) -> asyncio.Future[None]:
+        if deferred.problem:
+            (failed := asyncio.get_running_loop().create_future()).set_exception(TaskError(deferred.problem))
+            return failed
+        return self._outbox(service.broker).submit(Outgoing(deferred.packet, (), service.name, mandatory=True))
 
     def send(self, message: Message, pipelines: Sequence[str], backend: Backend | None = None) -> asyncio.Future[None]:
         """To these pipelines alone, whatever the topic. Done once durable."""
@@ -132,7 +161,8 @@ class Router:
         if waiting := [id_ for id_ in pipelines if id_ in message.envelope.waiting]:
             raise AwaitError(f"awaiting {message.topic!r} comes back round to {waiting[0]!r}, which is waiting for it")
         if not isinstance(service.broker, Backend):
-            _refuse_without_backend(service, "await")
+            lack = "only carries messages" if service.is_stream else "has `declare: false`"
+            raise TaskError(f"`await` needs queues of its own, and the service {service.name!r} {lack}")
         message = asking_reply(message, self.backend_for(service.broker), handled_by)
         written = self.publish(message, service, defer)
         outcome = self.replies.expect(message, pipelines, written, run=run)
@@ -173,8 +203,3 @@ class Router:
 
         outcomes = await broker.write(batch)
         return await asyncio.gather(*map(keep, batch, outcomes)) if any(outcomes) else outcomes
-
-
-def _refuse_without_backend(service: QueueService, option: str | None) -> None:
-    if option:
-        raise TaskError(f"`{option}` needs queues of its own, and the service {service.name!r} has `declare: false`")

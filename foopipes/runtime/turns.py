@@ -3,9 +3,9 @@
 import asyncio
 from collections import deque
 from collections.abc import Callable, Iterator
+from itertools import filterfalse
 
 from foopipes.core import clock
-from foopipes.core.broker import Source
 from foopipes.runtime.job import Job
 
 # A backlog arrives in several batches, and all of it is one burst however old it is.
@@ -36,10 +36,10 @@ class Lanes:
         del self._behind[job.lane]
         return None
 
-    def withdraw(self, source: Source) -> list[Job]:
-        """Those from this source that wait for their turn."""
-        withdrawn = [job for jobs in self._behind.values() for job in jobs if job.source is source]
-        self._behind = {lane: deque(j for j in jobs if j.source is not source) for lane, jobs in self._behind.items()}
+    def withdraw(self, is_lost: Callable[[Job], bool]) -> list[Job]:
+        """Of those that wait for their turn."""
+        withdrawn = [job for jobs in self._behind.values() for job in jobs if is_lost(job)]
+        self._behind = {lane: deque(filterfalse(is_lost, jobs)) for lane, jobs in self._behind.items()}
         self.waiting -= len(withdrawn)
         return withdrawn
 
@@ -67,10 +67,10 @@ class Bursts:
         self._last[job.lane] = job, asyncio.get_running_loop().call_later(delay, self._paused, job.lane)
         return replaced
 
-    def withdraw(self, source: Source | None = None) -> Iterator[Job]:
-        """Those from this source, or all."""
+    def withdraw(self, is_lost: Callable[[Job], bool] | None = None) -> Iterator[Job]:
+        """Those, or all."""
         for job, timer in list(self._last.values()):
-            if source in (None, job.source):
+            if is_lost is None or is_lost(job):
                 del self._last[job.lane]
                 timer.cancel()
                 yield job

@@ -1,10 +1,9 @@
-"""Takes one pipeline's messages from its queues, and starts their runs in order."""
+"""Starts the runs of one pipeline's messages, in order."""
 
 import asyncio
 import logging
 from collections import deque
 from collections.abc import Awaitable, Sequence
-from contextlib import suppress
 from contextvars import copy_context
 from functools import partial
 from typing import Any
@@ -12,8 +11,8 @@ from typing import Any
 from msgspec.structs import replace
 
 from foopipes.binding import as_text
-from foopipes.core.broker import Broker, Delivery, Source
-from foopipes.core.errors import FormatError, UnavailableError
+from foopipes.core.broker import Broker, Source, TagFilter
+from foopipes.core.errors import UnavailableError
 from foopipes.core.numbers import canonical
 from foopipes.core.waiting import is_set_within
 from foopipes.flow.failure import forget_frames
@@ -21,9 +20,9 @@ from foopipes.flow.pipeline import CompiledPipeline
 from foopipes.flow.run import SharedRunState
 from foopipes.flow.write_order import WriteOrder
 from foopipes.runtime.crashes import journal_key
-from foopipes.runtime.decoding import decode
 from foopipes.runtime.environment import Environment
 from foopipes.runtime.gather.gatherer import Gatherer, is_for_gathering
+from foopipes.runtime.intake import Intake
 from foopipes.runtime.job import Job
 from foopipes.runtime.resting import Resting
 from foopipes.runtime.runners import Runners
@@ -35,7 +34,6 @@ log = logging.getLogger(__name__)
 MOST_WAITING = 10_000
 _BROKER_PREFETCH = 2000
 _SETTLING_SECONDS = 1.0
-_PROBE_SECONDS = 1.0
 
 
 class Worker:
@@ -62,10 +60,9 @@ class Worker:
         self._lanes = Lanes()
         self._bursts = Bursts(self._after_burst)
         self.gatherer: Gatherer | None = None
-        self._room = asyncio.Event()
+        self._intake = Intake(environment, self)
+        self._room = self._intake.room
         self._quiet = asyncio.Event()
-        self._intakes: list[asyncio.Task[None]] = []
-        self._closing: list[asyncio.Task[None]] = []
         self._cut_short: list[Job] = []
 
     @property
@@ -86,7 +83,7 @@ class Worker:
 
     async def rest(self, job: Job, waiting: Awaitable[Any]) -> None:
         """With a concurrency of 1, never reorder."""
-        is_shared = job.source and self._environment.router.service.replicated
+        is_shared = job.partition is not None or (job.source and self._environment.router.service.replicated)
         self.resting.most = (
             0 if self.pipeline.definition.semaphore == 1 else _BROKER_PREFETCH if is_shared else MOST_WAITING
         )
@@ -134,8 +131,7 @@ class Worker:
             await self._until_quiet(_SETTLING_SECONDS)
         await self._until_quiet(_SETTLING_SECONDS)
         calls = self._hand_back()
-        if self._closing:
-            await asyncio.wait(self._closing)
+        await self._intake.until_closed()
         return calls
 
     async def replace(self, pipeline: CompiledPipeline, brokers: Sequence[Broker], grace: float) -> None:
@@ -151,15 +147,16 @@ class Worker:
         self._refuse(await self.drain(grace) + self._hand_back(), "is stopping")
 
     def _ask_for_more(self) -> None:
-        if self._wanted() > 0:
+        if self.wanted() > 0:
             self._room.set()
-            if not self._intakes:
-                if self.pipeline.definition.gathering:
+            if not self._intake.is_open:
+                definition = self.pipeline.definition
+                if definition.gathering:
                     self._gatherer()
-                spawn = self._environment.supervisor.spawn
-                self._intakes = [spawn(self._take_from(broker, self._closing)) for broker in self.brokers]
+                prefetch = _BROKER_PREFETCH if definition.has_one_consumer else definition.semaphore
+                self._intake.open(self.brokers, prefetch)
 
-    def _wanted(self) -> int:
+    def wanted(self) -> int:
         if self.paused or self._draining or not (self._gate.has_room or self._awaited.get(self.id)):
             return 0
         ahead = self.pipeline.definition.semaphore - len(self._ready)
@@ -167,59 +164,23 @@ class Worker:
             ahead = self.gatherer.room
         return min(ahead, MOST_WAITING - self._lanes.waiting - len(self._bursts))
 
-    async def _take_from(self, broker: Broker, earlier: list[asyncio.Task[None]]) -> None:
-        if earlier:
-            await asyncio.wait(earlier)
-        environment, definition = self._environment, self.pipeline.definition
-        retrying = partial(environment.supervisor.retry_forever, f"take messages for {self.id!r}", on=Exception)
-
-        async def subscribe() -> Source:
-            return broker.source(self.id, _BROKER_PREFETCH if definition.has_one_consumer else definition.semaphore)
-
-        async def probe() -> list[Delivery]:
-            with suppress(TimeoutError):  # an empty queue must not look like a lasting fault
-                async with asyncio.timeout(_PROBE_SECONDS):
-                    return await source.read(1)
-            return []
-
-        environment.sources.add(source := await retrying(subscribe))
-        source.on_revoked, source.on_overtaken = partial(self._withdraw, source), partial(self._abandon, source)
-        try:
-            while True:
-                while (wanted := self._wanted()) <= 0:
-                    self._room.clear()
-                    await self._room.wait()
-                try:
-                    self._receive(broker, source, await source.read(wanted))
-                except Exception as error:
-                    log.error("cannot take messages for %r: %r", self.id, error)
-                    await asyncio.sleep(_PROBE_SECONDS / 10)
-                    self._receive(broker, source, await retrying(probe))
-        finally:
-            environment.sources.discard(source)
-            await source.close()
-
-    def _receive(self, broker: Broker, source: Source, deliveries: list[Delivery]) -> None:
-        backend = self._environment.router.backend_for(broker)
-        for delivery in deliveries:
-            message, problem = decode(delivery)
-            job = Job(message, backend, broker, source, delivery.tag, delivery.packet.size)
-            if self.id in message.envelope.handled_by or (message.envelope.marker and not self.gatherer):
+    def receive(self, jobs: list[Job]) -> None:
+        for job in jobs:
+            envelope = job.message.envelope
+            if self.id in envelope.handled_by or (envelope.marker and not self.gatherer):
                 job.ack()
-                continue
-            if problem:
-                job.unusable, job.unreadable = FormatError(problem), True
-            job.is_foreign = delivery.foreign is not None
-            self._gate.hold(job.size)
-            self._admit(job)
+            else:
+                self._gate.hold(job.size)
+                self._admit(job)
         self.wake()
 
-    def _withdraw(self, source: Source) -> list[Any]:
+    def withdraw(self, source: Source, only: TagFilter = None) -> list[Any]:
         """Another replica may be running these now, and going past them."""
-        jobs = [*self._lanes.withdraw(source), *self._bursts.withdraw(source)]
-        jobs += self.gatherer.withdraw(source) if self.gatherer else ()
+        is_lost = partial(Job.is_from, source=source, only=only)
+        jobs = [*self._lanes.withdraw(is_lost), *self._bursts.withdraw(is_lost)]
+        jobs += self.gatherer.withdraw(is_lost) if self.gatherer else ()
         for job in [self._ready.popleft() for _ in range(len(self._ready))]:
-            if job.source is not source:
+            if not is_lost(job):
                 self._ready.append(job)
                 continue
             jobs.append(job)
@@ -229,11 +190,11 @@ class Worker:
         self.wake()
         return [each.tag for job in jobs for each in (job, *job.absorbed) if each.source is source]
 
-    def _abandon(self, source: Source) -> list[Any]:
+    def abandon(self, source: Source, only: TagFilter = None) -> list[Any]:
         """So that they write nothing over the work of later messages."""
         tags = []
         for job, task in self.running.items():
-            if job.source is source and not job.settling and not (job.run and job.run.shared.committing):
+            if job.is_from(source, only) and not job.settling and not (job.run and job.run.shared.committing):
                 tags += [each.tag for each in (job, *job.absorbed) if each.source is source and each.tag is not None]
                 job.is_abandoned = True
                 if job.run:
@@ -255,6 +216,9 @@ class Worker:
                 forget_frames(error)
                 resume = job.message.envelope.resume
                 job.unusable = None if resume and resume.steps else error  # a lone item need not hold the value
+        elif job.partition is not None and not definition.is_ordered:
+            key = job.message.item.system_metadata.get("key")
+            job.lane = key.encode() if key else None
         envelope = job.message.envelope
         if job.lane is None:
             self._ready.append(job)
@@ -269,7 +233,9 @@ class Worker:
             return len(self.running) + self.waiting
 
         if not self.gatherer:
-            self.gatherer = Gatherer(self._environment, self.pipeline, self.brokers, held, self._after_gathering)
+            self.gatherer = Gatherer(
+                self._environment, self.pipeline, self.brokers, self._intake.sources, held, self._after_gathering
+            )
         return self.gatherer
 
     def _gathers(self, job: Job) -> bool:
@@ -380,17 +346,15 @@ class Worker:
             await is_set_within(self._quiet, seconds)
 
     def _hand_back(self) -> list[Job]:
-        """Closing a source returns all that it has out. Gives the direct calls, which no queue holds."""
-        for intake in self._intakes:
-            intake.cancel()
-        self._closing = [task for task in (*self._closing, *self._intakes) if not task.done()]
+        """Gives the direct calls, which no queue holds."""
+        self._intake.close()
         waiting = [*self._ready, *self._lanes.clear(), *self._bursts.withdraw()]
         waiting += self.gatherer.stop() if self.gatherer else ()
         self.gatherer = None
         for job in waiting:
             self._gate.release(job.size)
         jobs = [*self._cut_short, *self.running, *waiting]
-        self._intakes, self._cut_short, self.calls = [], [], 0
+        self._cut_short, self.calls = [], 0
         self._ready.clear()
         self._with_place.difference_update(self.running)
         self.running.clear()

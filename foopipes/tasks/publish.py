@@ -3,13 +3,25 @@
 from collections.abc import Mapping
 from typing import Annotated, Any
 
-from foopipes.api import DefaultService, Duration, Item, Name, Outputs, QueueService, RunContext, Setup, Task
+from foopipes.api import (
+    KEY_HEADER,
+    DefaultService,
+    Duration,
+    Item,
+    Mark,
+    Name,
+    Outputs,
+    QueueService,
+    RunContext,
+    Setup,
+    Task,
+)
 
 
 class Publish(Task, names=("publish", "enqueue", "queue"), default="topic"):
     """Publishes the data, with the metadata that was `set`, and passes the item on once that is durable.
 
-    Every subscribed pipeline gets its own copy. A message that nothing subscribes to is kept as a dead letter.
+    Every subscribed pipeline gets its own copy. On a queue, one that nothing subscribes to is kept as a dead letter.
 
     ```yaml
     pipelines:
@@ -27,7 +39,9 @@ class Publish(Task, names=("publish", "enqueue", "queue"), default="topic"):
     defer: Duration | None = None
     """Delivers the message only after this long. The wait survives restarts."""
     headers: Mapping[str, Any] | None = None
-    """AMQP headers. A subscriber finds them in `metadata:headers`."""
+    """A subscriber finds them in `metadata:headers`."""
+    key: Annotated[str | None, Mark.KEY] = None
+    """A subscriber finds it in `metadata:key`. Kafka keeps the messages of one key in order."""
     await_: bool = False
     """Goes on only when every subscriber has finished, and fails if one of them fails."""
 
@@ -46,6 +60,6 @@ class Publish(Task, names=("publish", "enqueue", "queue"), default="topic"):
             step=self._step,
             service=self.service,
             defer=self.defer or 0,
-            headers=self.headers,
+            headers=self.headers if self.key is None else {**(self.headers or {}), KEY_HEADER: self.key},
             wait=self.await_,
         )

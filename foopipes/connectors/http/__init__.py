@@ -14,10 +14,12 @@ from annotated_types import Ge
 from foopipes.api import (
     EMPTY,
     ArgumentError,
+    ClientCert,
     Host,
     HttpClient,
     HttpRequest,
     HttpResponse,
+    Identity,
     Mark,
     Period,
     Query,
@@ -38,7 +40,6 @@ from foopipes.connectors.http.sign_in.login import Login, LoginRequests, Watch
 from foopipes.connectors.http.sign_in.method import Method
 from foopipes.connectors.http.sign_in.oauth import OAuth2, TokenRequests
 from foopipes.connectors.http.task import Http as Http
-from foopipes.connectors.http.tls import ClientCert, Identity
 from foopipes.connectors.http.transport import TimedExchanges, Transport
 
 T = TypeVar("T")

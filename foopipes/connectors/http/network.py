@@ -11,8 +11,15 @@ from urllib.request import getproxies_environment, proxy_bypass_environment  # t
 import aiohttp
 from yarl import URL
 
-from foopipes.api import LEFT_AS_WRITTEN_IN_URL, HttpError, HttpRequest, HttpResponse, TaskError
-from foopipes.connectors.http.tls import Identity, client_context
+from foopipes.api import (
+    LEFT_AS_WRITTEN_IN_URL,
+    HttpError,
+    HttpRequest,
+    HttpResponse,
+    Identity,
+    TaskError,
+    client_context,
+)
 from foopipes.connectors.http.transport import Transport
 
 # aiohttp's own 8 KiB is less than the Content-Security-Policy of many sites.

@@ -1,9 +1,9 @@
 """Puts one pipeline's messages into their groups, many in one commit, and then acknowledges them."""
 
 import asyncio
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from contextlib import suppress
-from itertools import accumulate, takewhile
+from itertools import accumulate, filterfalse, takewhile
 from math import inf
 
 from msgspec.structs import replace
@@ -51,6 +51,7 @@ class Gatherer:
         environment: Environment,
         pipeline: CompiledPipeline,
         brokers: Sequence[Broker],
+        sources: Sequence[Source],
         held: Callable[[], int],
         on_done: Callable[[list[Job]], None],
     ) -> None:
@@ -67,6 +68,7 @@ class Gatherer:
             ledger, lambda closed: ledger.send(pipeline.id, closed.message()), gathering
         )
         self._deadlines = Deadlines(environment, pipeline, brokers, held)
+        self._sources = sources
         self._has_peers = (
             environment.router.service.replicated and environment.router.direct is not environment.host.data.backend
         )
@@ -92,10 +94,10 @@ class Gatherer:
         if not self._is_busy:
             self._set_busy(True)
 
-    def withdraw(self, source: Source) -> list[Job]:
+    def withdraw(self, is_lost: Callable[[Job], bool]) -> list[Job]:
         waiting = self.jobs[self._in_round :]
-        self.jobs[self._in_round :] = [job for job in waiting if job.source is not source]
-        return [job for job in waiting if job.source is source]
+        self.jobs[self._in_round :] = filterfalse(is_lost, waiting)
+        return list(filter(is_lost, waiting))
 
     async def close_what_is_due(self) -> None:
         """For when the queues are empty and no more is to come. Batches are due then."""
@@ -201,7 +203,10 @@ class Gatherer:
             if not number % _MESSAGES_A_TURN:
                 await asyncio.sleep(0)
         await self._groups.prefetch(list(arrivals.values()))
+        partitions = self._groups.partitions
+        partitions.expect(self._unread_partitions(), (job.partition for job in arrivals))
         for job, arrival in arrivals.items():
+            partitions.turn_to(job.partition)
             if arrival.member.id not in self._recent:
                 try:
                     await self._groups.add(arrival, arrival.member.time if _is_dated(job) else -inf)
@@ -210,6 +215,11 @@ class Gatherer:
                 else:
                     self._recent.add(arrival.member.id)
         return refused
+
+    def _unread_partitions(self) -> set[Hashable]:
+        """Those with messages that come after this round."""
+        unread = {job.partition for job in self.jobs[self._in_round :]}
+        return unread.union(*(source.unread_partitions() for source in self._sources))
 
     async def _settle(self, jobs: Sequence[Job], refused: dict[Job, Exception]) -> list[Job]:
         environment, for_runs = self._environment, []
@@ -236,7 +246,7 @@ class Gatherer:
 
 def _is_dated(job: Job) -> bool:
     """Whether it is known when the message was accepted."""
-    return not (job.is_foreign or job.message.envelope.replays)
+    return job.partition is None and not (job.is_foreign or job.message.envelope.replays)
 
 
 def _member(job: Job) -> Member:

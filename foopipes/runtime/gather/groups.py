@@ -12,6 +12,7 @@ from foopipes.core.limits import MIB
 from foopipes.core.message import Envelope, Message
 from foopipes.flow.run import Run
 from foopipes.runtime.gather.ledger import Ledger
+from foopipes.runtime.gather.partitions import Partitions
 from foopipes.runtime.gather.records import Deadline, Group, Head, Member, Timeline
 
 _PAGE_DEADLINES = 64
@@ -54,6 +55,7 @@ class Groups(ABC):
         """With no `gathering`, it can only close groups."""
         if gathering:
             self._gathering, self._binder = gathering, gathering.options.binder()
+        self.partitions = Partitions()
         self._ledger = ledger
         self._on_close = on_close
 

@@ -18,7 +18,7 @@ class Joins(Groups):
 
     def read(self, member: Member, run: Run) -> Arrival:
         sides = self._gathering.sides
-        if (side := side_of(sides, member.topic)) is None:
+        if (side := side_of(sides, member.topic, self._gathering.matches)) is None:
             raise TaskError(f"`by` has no key for the topic {member.topic!r}")
         value = sides[side].evaluate(run.message.item, run)
         if any(part in (None, "", []) for part in (value if type(value) is list and value else [value])):

@@ -109,7 +109,9 @@ class Windows(Groups):
             await self._schedule(str(end), end, key)
         head.last_arrival = max(head.last_arrival, member.time)
         if not self._by_arrival:
-            self._raise_watermark(time - self._late)
+            self.partitions.saw(time)
+            if (reached := self.partitions.time) is not None:
+                self._raise_watermark(reached - self._late)
 
     def next_due(self, head: Head) -> float | None:
         if (end := super().next_due(head)) is None:

@@ -7,6 +7,7 @@ from typing import Any
 from foopipes.connectors.filewatcher import FileWatcher
 from foopipes.connectors.listener import HttpListener
 from foopipes.core import clock
+from foopipes.core.broker import KEY_HEADER
 from foopipes.core.errors import FoopipesError
 from foopipes.core.ids import new_id
 from foopipes.core.item import Item
@@ -102,7 +103,8 @@ class Player:
             self._world.faults.append(Fault(event.where(), str(error)))
 
     async def _publish(self, event: Event, item: Item) -> None:
-        message = Message(new_id(), str(event.topic), item, clock.now(), headers=event.headers or None)
+        headers = {**event.headers, **({} if event.key is None else {KEY_HEADER: event.key})}
+        message = Message(new_id(), str(event.topic), item, clock.now(), headers=headers or None)
         pipelines = targets.subscribers(self._project, event)
         if event.topic == STARTED:
             await asyncio.gather(*(self._engine.environment.call(pipeline, message) for pipeline in pipelines))

@@ -32,7 +32,9 @@ class Published(Timed):
     metadata: Mapping[str, Any] | None = None
     """Some of what was `set`."""
     headers: Mapping[str, Text] | None = None
-    """Some of its AMQP headers."""
+    """Some of its headers."""
+    key: Text | None = None
+    """Its key."""
     service: str | None = None
     """The queue that it was published on."""
     defer: Duration | None = None

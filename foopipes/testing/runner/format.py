@@ -128,7 +128,7 @@ class Event(Part):
     """A trigger, or time passing."""
 
     kinds: ClassVar[Mapping[str, tuple[str, ...]]] = {
-        "topic": ("data", "metadata", "headers", "service"),
+        "topic": ("data", "metadata", "headers", "key", "service"),
         "webhook": ("method", "headers", "body", "sign_with"),
         "tick": (),
         "drop": ("content",),
@@ -160,7 +160,9 @@ class Event(Part):
     metadata: Mapping[str, Any] = EMPTY
     """With `topic`: what the publisher had `set`."""
     headers: Mapping[str, str] = EMPTY
-    """Of the request, or of the AMQP message."""
+    """Of the request, or of the message."""
+    key: str | None = None
+    """With `topic`: the message's key."""
     service: str | None = None
     """With `topic`: the queue, by default `queue`. With `line`: the tail, if there are several."""
     method: Method = "POST"

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable
 from pathlib import Path
+from typing import cast
 
 from foopipes.config.definitions import Project
 from foopipes.config.nodes import Problems
@@ -16,7 +17,6 @@ from foopipes.core.registry import Registry
 from foopipes.core.service import Service
 from foopipes.core.store import Store
 from foopipes.core.suggest import did_you_mean
-from foopipes.core.topics import topic_matches
 from foopipes.core.trigger import Trigger
 from foopipes.testing.runner.format import Case, CaseFile, Event
 from foopipes.testing.runner.part import Part
@@ -36,7 +36,8 @@ def subscribers(project: Project, event: Event) -> list[str]:
     """The pipelines that take a `topic` event. The name of an `existingQueue` counts as a topic."""
     topic, service = str(event.topic), event.service or "queue"
     whens = [(p.id, when) for p in project.enabled for when in p.triggers if when.service.name == service]
-    taking = (id_ for id_, w in whens if w.existing_queue == topic or (w.topic and topic_matches(w.topic, topic)))
+    matches = cast(QueueService, project.services[service].service).matches
+    taking = (id_ for id_, w in whens if w.existing_queue == topic or (w.topic and matches(w.topic, topic)))
     return list(dict.fromkeys(taking))
 
 

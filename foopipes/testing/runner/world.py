@@ -15,7 +15,7 @@ from foopipes.config.nodes import Position
 from foopipes.config.used_files import own_files_of
 from foopipes.core import clock
 from foopipes.core.backend import DeadLetters
-from foopipes.core.broker import Outgoing
+from foopipes.core.broker import KEY_HEADER, Outgoing
 from foopipes.core.codec import unpack
 from foopipes.core.documents import Address
 from foopipes.core.errors import TaskError
@@ -118,6 +118,7 @@ class _WatchedBackend(MemoryBackend):
         message = unpack(outgoing.packet)
         headers = {name.lower(): str(value) for name, value in (message.headers or {}).items()}
         sent = {"data": message.item.data, "metadata": dict(message.item.metadata), "headers": headers}
+        sent["key"] = headers.pop(KEY_HEADER, None)
         self._world.note("published", topic=message.topic, **sent, service=outgoing.service, defer=outgoing.defer)
         named = self._world.project.services[outgoing.service].service
         # A broker has subscribers that this config does not know of.

@@ -9,10 +9,9 @@ import trustme
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import rsa
 
-from foopipes.api import MISSING, Host, Secrets, Store, TaskError
+from foopipes.api import MISSING, ClientCert, Host, Secrets, Store, TaskError
 from foopipes.connectors.http import HttpService
 from foopipes.connectors.http.sign_in.oauth import OAuth2
-from foopipes.connectors.http.tls import ClientCert
 from tests.support.web import Reply, Web
 
 GET = '{ httpget: "${WEB}/" }'

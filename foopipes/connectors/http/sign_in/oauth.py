@@ -14,6 +14,7 @@ from foopipes.api import (
     HttpRequest,
     Mark,
     Name,
+    Pem,
     Secrets,
     TaskError,
     checked_headers,
@@ -23,7 +24,6 @@ from foopipes.api import (
     read_whole,
 )
 from foopipes.connectors.http import headers, urls
-from foopipes.connectors.http.pem import Pem
 from foopipes.connectors.http.sign_in.method import FORM, Exchange, Grant, Method, Rotation
 from foopipes.connectors.http.sign_in.signing import STAND_IN, SigningKey, load_key
 

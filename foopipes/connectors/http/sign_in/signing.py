@@ -5,8 +5,7 @@ from base64 import urlsafe_b64encode
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from foopipes.api import FormatError, TaskError, dump_json, parse_json
-from foopipes.connectors.http.pem import Pem, unescaped
+from foopipes.api import FormatError, Pem, TaskError, dump_json, parse_json, unescaped
 
 _BY_CURVE = {"secp256r1": "ES256", "secp384r1": "ES384", "secp521r1": "ES512"}
 

@@ -2,7 +2,8 @@
 
 from pathlib import Path
 
-from foopipes.api import Secrets, TaskError
+from foopipes.core.errors import TaskError
+from foopipes.core.secrets import Secrets
 
 _START = "-----BEGIN"
 # Anything longer is a key that lost its first line, and must not be shown.

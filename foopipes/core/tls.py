@@ -4,10 +4,12 @@ import logging
 import ssl
 from pathlib import Path
 from tempfile import NamedTemporaryFile
-from typing import NoReturn
+from typing import Annotated, NoReturn
 
-from foopipes.api import Arguments, Name, Secrets, TaskError
-from foopipes.connectors.http.pem import Pem, unescaped
+from foopipes.core.arguments import Arguments, Mark
+from foopipes.core.errors import TaskError
+from foopipes.core.pem import Pem, unescaped
+from foopipes.core.secrets import Secrets
 
 log = logging.getLogger(__name__)
 
@@ -15,9 +17,9 @@ log = logging.getLogger(__name__)
 class ClientCert(Arguments):
     """A certificate for mutual TLS."""
 
-    cert: Name
+    cert: Annotated[str, Mark.NOT_EMPTY]
     """The certificate and then any intermediate ones: a PEM file, or its text."""
-    key: Name | None = None
+    key: Annotated[str, Mark.NOT_EMPTY] | None = None
     """Its private key, likewise. Default: it is in `cert`."""
 
 

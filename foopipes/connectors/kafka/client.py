@@ -1,0 +1,202 @@
+"""Kafka's producer and its bookkeeping, through confluent-kafka."""
+
+import asyncio
+import logging
+from collections.abc import Sequence
+from concurrent.futures import Future
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+from confluent_kafka import (
+    ConsumerGroupTopicPartitions,
+    IsolationLevel,
+    KafkaError,
+    KafkaException,
+    Producer,
+    TopicCollection,
+    TopicPartition,
+)
+from confluent_kafka.admin import AdminClient, OffsetSpec
+
+from foopipes.api import (
+    BrokerClient,
+    BrokerService,
+    Consumer,
+    Ends,
+    LimitError,
+    OutageError,
+    Reader,
+    Receiver,
+    Record,
+    TaskError,
+    UnroutedError,
+    limits,
+    unescaped,
+)
+from foopipes.connectors.kafka.reader import KafkaReader, Partition
+from foopipes.connectors.kafka.threads import CallThread
+
+# What goes wrong reaches the service's `problem`, once. The library would repeat it at every attempt.
+_quiet = logging.getLogger(f"{__name__}.librdkafka")
+_quiet.addFilter(lambda record: record.getMessage().startswith("OFFSET"))
+
+_ANSWER_SECONDS = 5
+_TOO_LARGE = (KafkaError.MSG_SIZE_TOO_LARGE, KafkaError.RECORD_LIST_TOO_LARGE)
+_NO_TOPIC = (KafkaError.UNKNOWN_TOPIC_OR_PART, KafkaError._UNKNOWN_TOPIC)
+_NEVER = (KafkaError.INVALID_RECORD, KafkaError.TOPIC_EXCEPTION, KafkaError.TOPIC_AUTHORIZATION_FAILED)
+_PRODUCER = {
+    "enable.idempotence": True,
+    "partitioner": "murmur2_random",  # as Java's clients choose
+    "linger.ms": 0.5,
+    "message.timeout.ms": 60_000,
+    "message.max.bytes": limits.MAX_BODY_BYTES,  # the topic's own limit decides
+    "topic.metadata.propagation.max.ms": 10_000,
+}
+
+
+class KafkaClient(BrokerClient):
+    def __init__(self, service: BrokerService, mechanism: str, replica: str) -> None:
+        self._service, self._mechanism, self._replica = service, mechanism, replica
+        self._admin: Any = None
+        self._producer: Any = None
+        self._starts: dict[str, dict[Partition, int]] = {}
+        self._last_error = ""
+
+    async def check(self) -> None:
+        self._admin = self._admin or self._make(AdminClient)
+        await self._answer(self._admin.describe_cluster(request_timeout=_ANSWER_SECONDS))
+        self._last_error = ""
+
+    async def join(self, consumer: Consumer) -> None:
+        if not consumer.from_end:
+            return
+        ends = await self._offsets(consumer.from_end, OffsetSpec.latest())
+        known = {topic for topic, _ in await self._committed(consumer, list(ends))}
+        starts = self._starts.setdefault(consumer.name, {})
+        starts |= (new := {partition: end for partition, end in ends.items() if partition[0] not in known})
+        if new:
+            request = ConsumerGroupTopicPartitions(consumer.name, [TopicPartition(*p, end) for p, end in new.items()])
+            with suppress(OutageError):  # a group that has members takes offsets only from them
+                await self._answer(self._admin.alter_consumer_group_offsets([request])[consumer.name])
+
+    def reader(self, consumer: Consumer, receiver: Receiver) -> Reader:
+        return KafkaReader(self._settings, consumer, receiver, self._starts.get(consumer.name, {}))
+
+    async def publish(self, records: Sequence[Record]) -> list[Exception | None]:
+        producer = self._producer = self._producer or self._make(Producer, _PRODUCER)
+        errors: dict[int, KafkaError | None] = {}
+
+        def report(index: int, error: KafkaError | None, _message: object = None) -> None:
+            errors[index] = error
+
+        for index, record in enumerate(records):
+            body = None if record.key is not None and record.body == b"null" else record.body
+            try:
+                producer.produce(
+                    record.topic, body, record.key, on_delivery=partial(report, index), headers=record.headers
+                )
+            except KafkaException as error:
+                report(index, error.args[0])
+        # Reports are fetched here, since on a thread each one would have to wait for the interpreter's lock.
+        pause = 0.001
+        try:
+            while len(errors) < len(records):
+                await asyncio.sleep(pause := min(pause * 1.1, 0.05))
+                producer.poll(0)
+        except KafkaException as error:
+            self._producer = None
+            raise OutageError(error.args[0].str()) from None
+        if any(error and (error.fatal() or error.code() == KafkaError._FATAL) for error in errors.values()):
+            self._producer = None
+        return [_outcome(errors[index], record) for index, record in enumerate(records)]
+
+    async def ends(self, consumer: Consumer) -> dict[Any, int]:
+        return await self._offsets(consumer.topics, OffsetSpec.latest())
+
+    async def lag(self, consumer: Consumer) -> int:
+        return await self._waiting_before(consumer, await self.ends(consumer))
+
+    async def has_reached(self, consumer: Consumer, ends: Ends) -> bool:
+        return not await self._waiting_before(consumer, ends)
+
+    async def close(self) -> None:
+        clients, self._admin, self._producer = [self._admin, self._producer], None, None
+        if clients[1] is not None:
+            clients[1].purge(blocking=False)
+        await CallThread().call(clients.clear, is_last=True)  # their destructors block
+
+    async def _waiting_before(self, consumer: Consumer, ends: Ends) -> int:
+        firsts = await self._offsets(consumer.topics, OffsetSpec.earliest())
+        done = self._starts.get(consumer.name, {}) | await self._committed(consumer, list(firsts))
+        return sum(max(0, ends.get(each, 0) - max(first, done.get(each, 0))) for each, first in firsts.items())
+
+    async def _offsets(self, topics: Sequence[str], which: Any) -> dict[Partition, int]:
+        described = self._admin.describe_topics(TopicCollection(list(topics)), request_timeout=_ANSWER_SECONDS)
+        found = [await self._answer(future) for future in described.values()]
+        if not (wanted := {TopicPartition(t.name, each.id): which for t in found if t for each in t.partitions}):
+            return {}
+        options = {"isolation_level": IsolationLevel.READ_COMMITTED, "request_timeout": _ANSWER_SECONDS}
+        answers = {each: await self._answer(one) for each, one in self._admin.list_offsets(wanted, **options).items()}
+        return {(each.topic, each.partition): answer.offset for each, answer in answers.items() if answer}
+
+    async def _committed(self, consumer: Consumer, partitions: list[Partition]) -> dict[Partition, int]:
+        if not partitions:
+            return {}
+        request = ConsumerGroupTopicPartitions(consumer.name, [TopicPartition(*each) for each in partitions])
+        asked = self._admin.list_consumer_group_offsets([request], request_timeout=_ANSWER_SECONDS)
+        found = (await self._answer(asked[consumer.name])).topic_partitions
+        return {(each.topic, each.partition): each.offset for each in found if each.offset >= 0}
+
+    async def _answer(self, future: Future[Any]) -> Any:
+        """None if the topic does not exist."""
+        try:
+            return await asyncio.shield(asyncio.wrap_future(future))
+        except KafkaException as failure:
+            if (error := failure.args[0]).code() in _NO_TOPIC:
+                return None
+            self._admin.poll(0)
+            raise OutageError(self._last_error or error.str()) from None
+
+    def _make(self, kind: Any, more: dict[str, Any] | None = None) -> Any:
+        try:
+            return kind(self._settings() | (more or {}))
+        except KafkaException as error:
+            raise OutageError(error.args[0].str()) from None
+
+    def _settings(self) -> dict[str, Any]:
+        service, server = self._service, self._service.server
+        settings: dict[str, Any] = {
+            "bootstrap.servers": server.shown,
+            "client.id": f"foopipes-{self._replica}",
+            "security.protocol": ("sasl_" if server.user else "") + ("ssl" if service.is_secure else "plaintext"),
+            "reconnect.backoff.max.ms": 2000,
+            "socket.timeout.ms": 15_000,
+            "socket.nagle.disable": True,
+            "error_cb": self._note_error,
+            "logger": _quiet,
+        }
+        if server.user:
+            settings["sasl.mechanism"] = self._mechanism.upper()
+            settings["sasl.username"], settings["sasl.password"] = server.user, server.password
+        if service.ca_file:
+            settings["ssl.ca.location"] = str(service.ca_file)
+        if service.identity:
+            texts = [unescaped(part.read()) for part in service.identity.parts]
+            settings["ssl.certificate.pem"], settings["ssl.key.pem"] = texts[0], texts[-1]
+        return settings
+
+    def _note_error(self, error: KafkaError) -> None:
+        if error.code() != KafkaError._ALL_BROKERS_DOWN:
+            self._last_error = error.str().partition(" (after ")[0]
+
+
+def _outcome(error: KafkaError | None, record: Record) -> Exception | None:
+    if error is None:
+        return None
+    if error.code() in _TOO_LARGE:
+        return LimitError(f"the message is larger than the Kafka topic {record.topic!r} takes")
+    if error.code() in _NO_TOPIC:
+        return UnroutedError(f"Kafka has no topic {record.topic!r}, and does not make one by itself")
+    kind = TaskError if error.code() in _NEVER else OutageError
+    return kind(f"Kafka does not take the message to {record.topic!r}: {error.str()}")

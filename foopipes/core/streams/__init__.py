@@ -1,0 +1,1 @@
+"""What Kafka, NATS, Redis, MQTT and the like have in common, so that each connector is only a client."""

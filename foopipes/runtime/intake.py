@@ -1,0 +1,104 @@
+"""Takes one pipeline's messages from its brokers, for as long as its worker has room."""
+
+import asyncio
+import logging
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import partial
+from typing import Any, Protocol
+
+from foopipes.core.broker import Broker, Delivery, Source, TagFilter
+from foopipes.core.errors import FormatError
+from foopipes.runtime.decoding import decode
+from foopipes.runtime.environment import Environment
+from foopipes.runtime.job import Job
+
+log = logging.getLogger(__name__)
+
+_PROBE_SECONDS = 1.0
+
+
+class Taker(Protocol):
+    id: str
+
+    def wanted(self) -> int: ...
+
+    def receive(self, jobs: list[Job]) -> None: ...
+
+    def withdraw(self, source: Source, only: TagFilter = None) -> list[Any]: ...
+
+    def abandon(self, source: Source, only: TagFilter = None) -> list[Any]: ...
+
+
+class Intake:
+    def __init__(self, environment: Environment, taker: Taker) -> None:
+        self.room = asyncio.Event()
+        """Whoever makes room sets it."""
+        self.sources: list[Source] = []
+        self._environment, self._taker = environment, taker
+        self._taking: list[asyncio.Task[None]] = []
+        self._closing: list[asyncio.Task[None]] = []
+
+    @property
+    def is_open(self) -> bool:
+        return bool(self._taking)
+
+    def open(self, brokers: Sequence[Broker], prefetch: int) -> None:
+        spawn = self._environment.supervisor.spawn
+        self._taking = [spawn(self._take_from(broker, prefetch, self._closing)) for broker in brokers]
+
+    def close(self) -> None:
+        """Closing a source returns all that it has out."""
+        for task in self._taking:
+            task.cancel()
+        self._closing = [task for task in (*self._closing, *self._taking) if not task.done()]
+        self._taking = []
+
+    async def until_closed(self) -> None:
+        if self._closing:
+            await asyncio.wait(self._closing)
+
+    async def _take_from(self, broker: Broker, prefetch: int, earlier: list[asyncio.Task[None]]) -> None:
+        if earlier:
+            await asyncio.wait(earlier)
+        environment, taker = self._environment, self._taker
+        retrying = partial(environment.supervisor.retry_forever, f"take messages for {taker.id!r}", on=Exception)
+
+        async def subscribe() -> Source:
+            return broker.source(taker.id, prefetch)
+
+        async def probe() -> list[Delivery]:
+            with suppress(TimeoutError):  # an empty queue must not look like a lasting fault
+                async with asyncio.timeout(_PROBE_SECONDS):
+                    return await source.read(1)
+            return []
+
+        environment.sources.add(source := await retrying(subscribe))
+        self.sources.append(source)
+        source.on_revoked, source.on_overtaken = partial(taker.withdraw, source), partial(taker.abandon, source)
+        try:
+            while True:
+                while (wanted := taker.wanted()) <= 0:
+                    self.room.clear()
+                    await self.room.wait()
+                try:
+                    self._receive(broker, source, await source.read(wanted))
+                except Exception as error:
+                    log.error("cannot take messages for %r: %r", taker.id, error)
+                    await asyncio.sleep(_PROBE_SECONDS / 10)
+                    self._receive(broker, source, await retrying(probe))
+        finally:
+            environment.sources.discard(source)
+            self.sources.remove(source)
+            await source.close()
+
+    def _receive(self, broker: Broker, source: Source, deliveries: list[Delivery]) -> None:
+        backend, jobs = self._environment.router.backend_for(broker), []
+        for delivery in deliveries:
+            message, problem = decode(delivery)
+            job = Job(message, backend, broker, source, delivery.tag, delivery.packet.size)
+            if problem:
+                job.unusable, job.unreadable = FormatError(problem), True
+            job.is_foreign, job.partition = delivery.foreign is not None, delivery.partition
+            jobs.append(job)
+        self._taker.receive(jobs)
