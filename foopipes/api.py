@@ -52,6 +52,7 @@ from foopipes.core.broker import (
 )
 from foopipes.core.code import Code
 from foopipes.core.codec import pack_body, pack_letter, unpack, unpack_letter
+from foopipes.core.document_names import file_name, is_shortened, key_of, usual_name
 from foopipes.core.documents import Address, Change, Documents
 from foopipes.core.errors import (
     Abort,
@@ -66,6 +67,7 @@ from foopipes.core.errors import (
     UnavailableError,
     UnroutedError,
 )
+from foopipes.core.expiry import ExpiringStore
 from foopipes.core.extras import require_extra
 from foopipes.core.files import BoundName, Files, sync_path
 from foopipes.core.http import HttpClient, HttpError, HttpRequest, HttpResponse, Query, checked_headers
@@ -89,21 +91,19 @@ from foopipes.core.secrets import LEFT_AS_WRITTEN_IN_URL, Secrets
 from foopipes.core.server_url import ServerUrl
 from foopipes.core.service import Closable, DataFolder, Host, Service
 from foopipes.core.store import Store
-from foopipes.core.streams.client import LOCK_SECONDS, BrokerClient, Consumer, Ends, Reader, Receiver, Record
-from foopipes.core.streams.records import CONTENT_TYPE, STAMP, as_shown
-from foopipes.core.streams.service import BrokerService
 from foopipes.core.suggest import did_you_mean
 from foopipes.core.supervisor import Supervisor
 from foopipes.core.task import Effect, FinalWork, Keep, Outputs, Ready, RunContext, Setup, Stream, Task, WriteTarget
 from foopipes.core.tls import ClientCert, Identity, client_context
 from foopipes.core.topics import OWN_TOPICS, Wildcards, topic_matches
 from foopipes.core.trigger import Outcome, Outlet, Trigger
-from foopipes.core.waiting import is_set_within
+from foopipes.core.waiting import ends_before, is_set_within
 from foopipes.core.watched_files import (
     FolderWatcher,
     FolderWatchers,
     Versions,
     WatchedVersion,
+    remote_file,
     triggering_file,
     watched_version,
 )
@@ -139,6 +139,11 @@ from foopipes.formats.writing import (
 from foopipes.formats.xlsx import workbook_parts
 from foopipes.formats.xml_writer import dump_xml
 from foopipes.formats.zip import Archive
+from foopipes.remote.server import ChangedError, FileServer, FileStatus
+from foopipes.remote.service import RemoteFiles
+from foopipes.streams.client import LOCK_SECONDS, BrokerClient, Consumer, Ends, Reader, Receiver, Record
+from foopipes.streams.records import CONTENT_TYPE, STAMP, as_shown
+from foopipes.streams.service import BrokerService
 
 __all__ = [
     "BOUND",
@@ -169,6 +174,7 @@ __all__ = [
     "BrokerClient",
     "BrokerService",
     "Change",
+    "ChangedError",
     "ClientCert",
     "Closable",
     "Code",
@@ -192,8 +198,11 @@ __all__ = [
     "EncodingName",
     "Ends",
     "Envelope",
+    "ExpiringStore",
     "Failure",
     "FileName",
+    "FileServer",
+    "FileStatus",
     "Files",
     "FinalWork",
     "FolderName",
@@ -241,6 +250,7 @@ __all__ = [
     "Receiver",
     "Record",
     "Regex",
+    "RemoteFiles",
     "Reply",
     "Resume",
     "RunBatch",
@@ -303,7 +313,9 @@ __all__ = [
     "did_you_mean",
     "dump_json",
     "dump_xml",
+    "ends_before",
     "equal",
+    "file_name",
     "find_codec",
     "format_by_name",
     "from_decimal",
@@ -311,7 +323,9 @@ __all__ = [
     "improves",
     "is_credential_header",
     "is_set_within",
+    "is_shortened",
     "is_slow_to_parse",
+    "key_of",
     "letter_or_raw",
     "limits",
     "media_type_by_name",
@@ -326,6 +340,7 @@ __all__ = [
     "postgres_failure",
     "read_format",
     "read_whole",
+    "remote_file",
     "require_extra",
     "stable_id",
     "sync_path",
@@ -339,6 +354,7 @@ __all__ = [
     "unpack",
     "unpack_letter",
     "unpack_record",
+    "usual_name",
     "watched_version",
     "workbook_parts",
     "write_format",

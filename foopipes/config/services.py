@@ -31,6 +31,11 @@ def _default_entry(name: str, type_name: str) -> Entry:
     return Entry(Scalar(_BUILT_IN, name, True), Table(_BUILT_IN, {"type": typed}))
 
 
+def _names_a_service(entry: Entry) -> bool:
+    """Such a one is read last, so that it may stand above the one that it names."""
+    return isinstance(entry.value, Table) and "service" in entry.value.entries
+
+
 class Services:
     def __init__(self, registry: Registry, folder: Path, previous: Mapping[str, ServiceDefinition]) -> None:
         self.defined: dict[str, ServiceDefinition] = {}
@@ -47,7 +52,7 @@ class Services:
 
     def read(self, entries: Mapping[str, Entry], reader: Reader) -> None:
         self._entries = {name: _default_entry(name, kind) for name, kind in DEFAULT_SERVICES.items()} | dict(entries)
-        for name, entry in self._entries.items():
+        for name, entry in sorted(self._entries.items(), key=lambda each: _names_a_service(each[1])):
             queue = self.defined["queue"].service if "queue" in self.defined else None
             if name == "state" and name not in entries and isinstance(queue, QueueService) and queue.holds_state:
                 entry = replace(entry, value=entries["queue"].value)
@@ -98,7 +103,8 @@ class Services:
         except Exception as error:  # a plugin's fault
             reader.problems.fail(entry.key.position, f"the service {name!r} failed to load: {error!r}")
         leased_on = self.fingerprint("queue") if isinstance(service, Trigger) else None
-        mark = fingerprint(as_written(entry.value), used, take_constants_read(reader.namespaces), leased_on)
+        named = [self.fingerprint(value.name) for value in vars(service).values() if isinstance(value, Service)]
+        mark = fingerprint(as_written(entry.value), used, take_constants_read(reader.namespaces), leased_on, *named)
         previous = self._previous.get(name)
         if previous and previous.fingerprint == mark and type(previous.service) is declaration:
             service = previous.service

@@ -23,6 +23,7 @@ def own_files_of(project: Project, data: Path) -> OwnFiles:
     steps = [table for pipeline in project.pipelines for table in _tables(pipeline.node)]
     services = {name: defined.service for name, defined in project.services.items()}
     certificates = [vars(service).get("ca_certs") for service in services.values()]
+    watchers = {name: vars(service) for name, service in services.items() if "filewatcher" in service.names}
     return OwnFiles(
         project.folder,
         data,
@@ -36,7 +37,8 @@ def own_files_of(project: Project, data: Path) -> OwnFiles:
         ],
         arguments=[file for step in steps for file in finder.arguments(step)],
         written_keys={key for step in steps if (key := finder.written_key(step))},
-        watched={name: project.folder / vars(s)["path"] for name, s in services.items() if "filewatcher" in s.names},
+        watched={name: project.folder / w["path"] for name, w in watchers.items() if not w.get("service")},
+        watched_remotely={name: (w["service"], w["path"]) for name, w in watchers.items() if w.get("service")},
     )
 
 

@@ -29,6 +29,10 @@ class Batcher(Generic[T]):
         self._waiting.append((operation, future))
         return future
 
+    @property
+    def is_writing(self) -> bool:
+        return self._writer is not None
+
     async def flush(self) -> None:
         """Returns once everything submitted has been written."""
         while self._writer:

@@ -9,6 +9,7 @@ from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 from tempfile import NamedTemporaryFile
+from typing import Any
 
 from foopipes.core.errors import TaskError
 from foopipes.core.item import EMPTY
@@ -64,12 +65,15 @@ class OwnFiles:
         arguments: Iterable[Path] = (),
         written_keys: Collection[tuple[str, str, str]] = (),
         watched: Mapping[str, Path] = EMPTY,
+        watched_remotely: Mapping[str, tuple[Any, str]] = EMPTY,
     ) -> None:
         """`used` are the commands and secrets, which only a name that is written out may change."""
         self.written_keys = written_keys
         """The index, data type and key of each document that the config changes by a name that is written out."""
         self.watched = watched
         """Each filewatcher's folder, by the service's name."""
+        self.watched_remotely = watched_remotely
+        """Likewise, the file service and the folder in it."""
         self._used = {name.casefold() for file in used for name in _spellings(file)}
         self._arguments = {name.casefold() for file in arguments for name in _spellings(file)}
         self._folder = folder.resolve()

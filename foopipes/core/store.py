@@ -10,6 +10,8 @@ from foopipes.core.documents import Address, Documents
 from foopipes.core.errors import TaskError
 from foopipes.core.service import Service
 
+DEDUPE_INDEX = "foopipes-dedupe"
+
 _comparing: WeakValueDictionary[tuple[str, Address], asyncio.Lock] = WeakValueDictionary()
 
 
@@ -26,10 +28,9 @@ class Store(Service, Documents):
         return None
 
     def check_expiry(self) -> None:
+        """Called for each step that gives a `ttl`."""
         if not self.expires:
-            raise TaskError(
-                f"documents in {self.name!r} cannot expire; `ttl` needs a store of the type sqlite or postgres"
-            )
+            raise TaskError(f"documents in {self.name!r} cannot expire, since its type has no `ttl`")
 
     def location(self, address: Address) -> Hashable:
         """Equal for all ways of writing to one place."""

@@ -1,11 +1,13 @@
 """What a run knows of the watched file that it is for, and what it may ask of that file's watcher."""
 
 import os
+import posixpath
 from abc import ABC, abstractmethod
 from pathlib import Path
 from typing import NamedTuple
 
 from foopipes.core.event import event_of
+from foopipes.core.files import Files
 from foopipes.core.service import Host
 from foopipes.core.task import RunContext
 
@@ -22,6 +24,8 @@ class Versions(NamedTuple):
 
     present: str | None
     archived: set[str]
+    last_archived: str | None = None
+    """Where the time of a move cannot be told, so that `archived` may lack it."""
 
 
 class FolderWatcher(ABC):
@@ -62,6 +66,21 @@ def watched_version(run: RunContext, path: str) -> WatchedVersion | None:
         for watcher in sorted(own_files.watched, key=lambda watcher: watcher != trigger):
             if os.path.realpath(own_files.watched[watcher] / name) == real:
                 return WatchedVersion(watcher, name, sha256)
+    return None
+
+
+def remote_file(run: RunContext, name: str, files: Files | None) -> tuple[Files, WatchedVersion] | None:
+    """As `watched_version`, on another server. With no `files`, it can only be the file that triggered the run."""
+    own_files, event = run.host.own_files, event_of(run.message)
+    if not (own_files and own_files.watched_remotely and isinstance(event, dict)):
+        return None
+    inner, sha256, trigger = event.get("name"), event.get("sha256"), run.message.envelope.trigger
+    if isinstance(inner, str) and isinstance(sha256, str) and _stays_inside(inner):
+        for watcher in sorted(own_files.watched_remotely, key=lambda watcher: watcher != trigger):
+            service, folder = own_files.watched_remotely[watcher]
+            is_its_service = service is files or (files is None and watcher == trigger)
+            if is_its_service and posixpath.normpath(name) == posixpath.normpath(posixpath.join(folder, inner)):
+                return service, WatchedVersion(watcher, inner, sha256)
     return None
 
 

@@ -17,7 +17,7 @@ from foopipes.core.ids import content_digest, digest, stable_id
 from foopipes.core.item import MISSING, Item
 from foopipes.core.message import DeadLetter, DedupeKey
 from foopipes.core.quantities import Period
-from foopipes.core.store import Store
+from foopipes.core.store import DEDUPE_INDEX, Store
 from foopipes.core.task import RunContext, Setup, Task
 from foopipes.flow.aside import item_letter
 from foopipes.flow.claims import Claim
@@ -25,7 +25,7 @@ from foopipes.flow.failure import StepFailure
 from foopipes.flow.run import Run, Stage
 from foopipes.flow.waits import Firmness
 
-INDEX = "foopipes-dedupe"
+INDEX = DEDUPE_INDEX
 
 
 class Dedupe(Task, names="dedupe", default="key"):

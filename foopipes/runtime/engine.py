@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from contextlib import suppress
 from functools import partial
 
@@ -295,11 +295,12 @@ class Engine:
             running.serve()
 
 
-async def _close(services: Iterable[Service]) -> None:
+async def _close(services: Collection[Service]) -> None:
     async def close(service: Service) -> None:
         try:
             await service.close()
         except Exception:
             log.exception("the service %r failed to close", service.name)
 
-    await asyncio.gather(*map(close, services))
+    for are_triggers in (True, False):  # a trigger may use another service to the last
+        await asyncio.gather(*(close(each) for each in services if isinstance(each, Trigger) == are_triggers))

@@ -3,7 +3,6 @@
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable
-from contextlib import AsyncExitStack
 from functools import partial
 
 from msgspec.structs import replace
@@ -14,6 +13,7 @@ from foopipes.core.codec import unpack
 from foopipes.core.errors import TaskError
 from foopipes.core.message import DeadLetter, Failure
 from foopipes.core.queue import QueueService
+from foopipes.core.waiting import ends_before
 from foopipes.runtime.decoding import decode
 from foopipes.runtime.environment import Environment
 from foopipes.runtime.router import Subscriptions, deferred_queue
@@ -62,18 +62,14 @@ class Relays:
                 message = replace(message, envelope=replace(message.envelope, unreadable=problem))
             return self._router.send(message, [pipeline], backend)
 
-        async with AsyncExitStack() as stack:
+        while True:
             # One replica at a time has the session. The others get their share through the backend.
-            while lease := await stack.enter_async_context(backend.lease(f"{service.name}:{pipeline}", wait=not once)):
+            async with backend.lease(f"{service.name}:{pipeline}", wait=not once) as lease:
+                if not lease:
+                    return
                 source = service.broker.source(pipeline, _AT_ONCE)
                 source.notes = lease
-                tasks = [asyncio.ensure_future(each) for each in (self._pump(pipeline, source, keep), lease.lost())]
-                try:
-                    done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
-                    done.pop().result()
-                finally:
-                    await _stop(tasks)
-                await stack.aclose()
+                await ends_before(self._pump(pipeline, source, keep), lease.lost())
 
     async def _publish_due(self, name: str, service: QueueService, backend: Backend) -> None:
         async def keep(delivery: Delivery, written: Awaitable[None]) -> None:

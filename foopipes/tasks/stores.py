@@ -55,7 +55,7 @@ class StoreDocument(_InStore, names="store"):
     key: Name | None = None
     """Without one, a key is made that is the same if the message is delivered again."""
     ttl: Period | None = None
-    """The document is gone this long after it was last stored. Only `sqlite` and `postgres` stores can do that."""
+    """The document is gone this long after it was last stored."""
 
     one_output = True
 

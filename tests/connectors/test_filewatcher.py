@@ -9,8 +9,8 @@ import pytest
 
 from foopipes.api import Address, ArgumentError
 from foopipes.connectors.filewatcher import FileWatcher, intake
-from foopipes.connectors.filewatcher.folder import Stamp
 from foopipes.connectors.filewatcher.pattern import Pattern
+from foopipes.connectors.filewatcher.watched import Stamp
 from tests.support.outlet import RecordingOutlet, hosting, opened, serving, until_idle
 from tests.support.waiting import eventually
 

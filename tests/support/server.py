@@ -29,18 +29,20 @@ def listens(port):
         return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
-def require(program, package):
+def require(program, package, install="apt-get install"):
     """Skips the test if the program is not there. In CI that fails it."""
     if not Path(program).exists():
         give_up = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
-        give_up(f"{Path(program).name} is not installed: apt-get install {package}")
+        give_up(f"{Path(program).name} is not installed: {install} {package}")
 
 
 class Server:
-    """A database server on `port`, whose certificate for 127.0.0.1 is signed by `ca_file`.
+    """A server on `port`, whose certificate for 127.0.0.1 is signed by `ca_file`.
 
     A subclass gives `_command` and `_is_ready`. It is ended when the tests are, if not closed before.
     """
+
+    user = _NOBODY
 
     def __init__(self, name):
         # Not pytest's own temporary folder, which only its owner may enter.
@@ -86,6 +88,12 @@ class Server:
         self.crash()
         shutil.rmtree(self.folder, ignore_errors=True)
 
+    def client_certificate(self):
+        """A file with one that it trusts, and its key."""
+        return self._write(
+            "client.pem", self.authority.issue_cert("client").private_key_and_cert_chain_pem.bytes().decode()
+        )
+
     def _command(self):
         raise NotImplementedError
 
@@ -101,11 +109,11 @@ class Server:
 
     def _hand_over(self, path):
         if _IS_ROOT:
-            os.chown(path, _NOBODY, _NOBODY)
+            os.chown(path, self.user, self.user)
 
     def _launch(self, *command):
         # These servers refuse to run as root.
-        user = {"user": _NOBODY, "group": _NOBODY, "extra_groups": []} if _IS_ROOT else {}
+        user = {"user": self.user, "group": self.user, "extra_groups": []} if _IS_ROOT else {}
         with self._log_file.open("ab") as log:
             streams = {"stdin": subprocess.DEVNULL, "stdout": log, "stderr": log}
             environment = {"PATH": os.defpath + ":/usr/sbin", "LANG": "C.UTF-8"}
@@ -115,3 +123,9 @@ class Server:
 
     def _run(self, *command):
         assert self._launch(*command).wait() == 0, self.log[-3000:]
+
+
+def installed_folder(name):
+    """Where the scripts in .ci put what Debian does not have."""
+    parent = Path("/opt") if _IS_ROOT else Path.home() / ".cache"
+    return parent / f"foopipes-{name}"

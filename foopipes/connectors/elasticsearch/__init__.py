@@ -1,11 +1,10 @@
 """The `elasticsearch` service. The client library is imported when one is opened."""
 
-import asyncio
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar
 
-from foopipes.api import Address, ArgumentError, Arguments, Host, Mark, Store, TaskError
+from foopipes.api import Address, ArgumentError, Arguments, ExpiringStore, Host, Mark, TaskError
 from foopipes.connectors.elasticsearch.endpoint import Endpoint
 from foopipes.connectors.elasticsearch.indices import OWN_INDICES, index_name
 
@@ -24,7 +23,7 @@ class TermMapping(Arguments):
     """Its name, with dots for a field inside an object."""
 
 
-class Elasticsearch(Store, names="elasticsearch"):
+class Elasticsearch(ExpiringStore, names="elasticsearch"):
     """A store in Elasticsearch 7 to 9 or OpenSearch, which replicas share.
 
     A document is a JSON object in the index `<index>` or `<index>-<dataType>`, in lower case, and its key is the `_id`.
@@ -59,7 +58,7 @@ class Elasticsearch(Store, names="elasticsearch"):
 
     _endpoint: Endpoint
     _keywords: dict[str, list[str]]
-    _documents: "IndexedDocuments | None" = None
+    _indexed: "IndexedDocuments | None" = None
 
     def prepare(self, folder: Path) -> None:
         ca_file = folder / self.ca_certs.replace("\\", "/") if self.ca_certs else None
@@ -74,38 +73,30 @@ class Elasticsearch(Store, names="elasticsearch"):
 
         for secret in self._endpoint.secrets:
             host.secrets.add(secret)
-        self._documents = IndexedDocuments(Connection(self._endpoint), self._keywords, host.data.path)
-        await self._documents.connection.open()
+        self._indexed = IndexedDocuments(Connection(self._endpoint), self._keywords, host.data.path)
+        await self._indexed.connection.open()
+        await self.keep_in(self._indexed, host)
 
     async def close(self) -> None:
-        if self._documents:
-            await self._documents.close()
+        await super().close()
+        if self._indexed:
+            await self._indexed.close()
 
     @property
     def problem(self) -> str | None:
-        return self._documents.connection.problem if self._documents else None
-
-    def put(self, address: Address, data: Any, *, ttl: float | None = None) -> asyncio.Future[None]:
-        return self._opened.put(address, data, ttl=ttl)
+        return self._indexed.connection.problem if self._indexed else None
 
     async def put_if(
         self, address: Address, data: Any, accepts: Callable[[Any], bool], *, ttl: float | None = None
     ) -> None:
-        await self._opened.put_if(address, data, accepts, ttl=ttl)
-
-    def delete(self, address: Address) -> asyncio.Future[None]:
-        return self._opened.delete(address)
-
-    async def get(self, address: Address) -> Any:
-        return await self._opened.get(address)
-
-    def keys(self, index: str, data_type: str) -> AsyncIterator[str]:
-        return self._opened.keys(index, data_type)
+        await self.drop_if_expired(address)
+        if await self._opened.put_if(address, data, accepts, ttl=ttl):
+            await self.note_expiry(address, ttl)
 
     @property
     def _opened(self) -> "IndexedDocuments":
-        assert self._documents is not None, "the service is not open"
-        return self._documents
+        assert self._indexed is not None, "the service is not open"
+        return self._indexed
 
 
 def _index_of(mapping: TermMapping) -> str:

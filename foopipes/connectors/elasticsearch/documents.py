@@ -44,13 +44,15 @@ class IndexedDocuments(Documents):
 
     async def put_if(
         self, address: Address, data: Any, accepts: Callable[[Any], bool], *, ttl: float | None = None
-    ) -> None:
+    ) -> bool:
+        """Whether it was written."""
         index = index_name(address.index, address.data_type)
         id_, source = document_id(index, address.key), pack(index, address.key, data, ttl)
         while accepts(await self._submit(index, read := Read(id_))):
             with contextlib.suppress(Conflict):
                 await self._submit(index, Write(id_, source, expects=read.version, index=read.index))
-                return
+                return True
+        return False
 
     def delete(self, address: Address) -> asyncio.Future[None]:
         try:

@@ -3,29 +3,24 @@
 import asyncio
 import math
 import os
-from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping, Sequence
+from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from tempfile import SpooledTemporaryFile, TemporaryFile
+from tempfile import TemporaryFile
 from typing import IO, Any, ClassVar
 
 from foopipes.api import (
-    MISSING,
     Address,
     BoundName,
+    ExpiringStore,
     Files,
     FolderName,
-    FormatError,
     Host,
-    LimitError,
-    Store,
-    dump_json,
-    limits,
-    parse_json,
+    usual_name,
 )
 from foopipes.connectors.file import durable
-from foopipes.connectors.file.shelf import Shelf, usual_name
+from foopipes.connectors.file.documents import FolderDocuments
 from foopipes.connectors.file.writer import Append, Change, Writer, explain
 
 _CHUNK = 256 * 1024
@@ -54,7 +49,7 @@ def _age(file: Path) -> float:
         return 0
 
 
-class FileService(Files, Store, names="file"):
+class FileService(Files, ExpiringStore, names="file"):
     """A folder, for the tasks `file` and `readfile`, and as a store.
 
     As a store it keeps each document in `<path>/<index>/<dataType>/<key>`, as JSON or as its bytes. Characters that a
@@ -81,9 +76,12 @@ class FileService(Files, Store, names="file"):
     async def open(self, host: Host) -> None:
         self._root = (host.folder / self.path).absolute()
         self._prefix = f"{self._root}/"
-        self._shelf = Shelf(self._root, self.create_missing_folders)
         self._writer = host.shared(Writer)
         self._host = host
+        documents = FolderDocuments(
+            self._root, self.create_missing_folders, self._writer, self._check_key, self._readable
+        )
+        await self.keep_in(documents, host)
 
     @property
     def problem(self) -> str | None:
@@ -114,6 +112,7 @@ class FileService(Files, Store, names="file"):
         return _Check(own_files.check_bound_writing, path, folder, name.has_written_extension)
 
     def _check_key(self, address: Address) -> _Check | None:
+        self._writable(usual_name(address))
         own_files = self._host.own_files
         if own_files and (address.index, address.data_type, address.key) in own_files.written_keys:
             return None
@@ -182,43 +181,3 @@ class FileService(Files, Store, names="file"):
     ) -> asyncio.Future[None]:
         append = Append(self._writable(name), self.create_missing_folders, rows, gzip, delimiter, keep_formulas)
         return self._writer.submit(append, self._check_name(name))
-
-    def put(self, address: Address, data: Any, *, ttl: float | None = None) -> asyncio.Future[None]:
-        self._writable(usual_name(address))
-        put = partial(self._shelf.put, address, data if type(data) is bytes else dump_json(data))
-        change = Change((self._prefix, address), f"store a document in {self._root}", put)
-        return self._writer.submit(change, self._check_key(address))
-
-    def delete(self, address: Address) -> asyncio.Future[None]:
-        self._writable(usual_name(address))
-        delete = partial(self._shelf.delete, address)
-        change = Change((self._prefix, address), f"delete a document in {self._root}", delete)
-        return self._writer.submit(change, self._check_key(address))
-
-    async def get(self, address: Address) -> Any:
-        self._readable(usual_name(address))
-        await self._writer.caught_up()
-        try:
-            content = await asyncio.to_thread(self._shelf.get, address)
-        except OSError as error:
-            raise explain(error, f"load a document from {self._root}") from None
-        try:
-            return MISSING if content is None else parse_json(content)
-        except (FormatError, LimitError):
-            return content
-
-    async def keys(self, index: str, data_type: str) -> AsyncIterator[str]:
-        # A folder that changes while it is listed can give a name twice, so the list is made between two writes.
-        with SpooledTemporaryFile(limits.MIB) as listing:
-
-            def write_listing() -> None:
-                listing.seek(0)
-                listing.truncate()
-                for key in self._shelf.keys(index, data_type):
-                    listing.write(dump_json(key) + b"\n")
-                listing.seek(0)
-
-            await self._writer.submit(Change(listing, f"list the documents in {self._root}", write_listing))
-            while lines := await asyncio.to_thread(listing.readlines, _CHUNK):
-                for line in lines:
-                    yield parse_json(line)

@@ -1,42 +1,18 @@
 """Where a store's documents are on disk. Every call blocks.
 
-A document is `<index>/<dataType>/<key>`. Names hold `%~` only where that plain form is impossible:
-
-- `<start>%~<SHA-256>` for a name that is too long, with the whole key in a hidden file of the same name;
-- `<name>%~key` and `<name>%~folder` for whichever came second, when a key and a folder have the same name.
+When a key and a folder have the same name, whichever came second is `<name>%~key` or `<name>%~folder`.
 """
 
-import hashlib
 import logging
 import os
-import re
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from foopipes.api import Address, LimitError, limits, sync_path
+from foopipes.api import Address, LimitError, file_name, is_shortened, key_of, limits, sync_path
 from foopipes.connectors.file import durable
 
 log = logging.getLogger(__name__)
-
-_LONGEST_NAME = 255 - len("%~folder")
-_CODES = "[01][0-9A-F]|25|2E|2F|5C"
-_UNSAFE = re.compile(rf"^\.|[\x00-\x1f/\\]|%(?={_CODES}|~)")
-_ESCAPE = re.compile(f"%({_CODES})")
-_DIGEST = re.compile(r"%~[0-9a-f]{64}\Z")
-
-
-def _file_name(text: str) -> str:
-    name = _UNSAFE.sub(lambda unsafe: f"%{ord(unsafe[0]):02X}", text)
-    encoded = name.encode()
-    if 0 < len(encoded) <= _LONGEST_NAME:
-        return name
-    return f"{encoded[:100].decode(errors='ignore')}%~{hashlib.sha256(encoded).hexdigest()}"
-
-
-def usual_name(address: Address) -> str:
-    """Where a document is, unless a folder of that name was there first."""
-    return "/".join(_file_name(part) for part in (address.index, address.data_type, address.key) if part)
 
 
 def _entry(parent: Path, name: str, *, folder: bool) -> Path:
@@ -50,25 +26,25 @@ class Shelf:
         self._create_folders = create_folders
 
     def put(self, address: Address, content: bytes) -> Path:
-        folder, name = self._folder(address.index, address.data_type), _file_name(address.key)
+        folder, name = self._folder(address.index, address.data_type), file_name(address.key)
         durable.need_folder(folder, create=self._create_folders)
-        if _DIGEST.search(name):
+        if is_shortened(name):
             durable.replace(folder / f".{name}", address.key.encode())
             sync_path(folder)
         durable.replace(_entry(folder, name, folder=False), content)
         return folder
 
     def delete(self, address: Address) -> Path | None:
-        folder, name = self._folder(address.index, address.data_type), _file_name(address.key)
+        folder, name = self._folder(address.index, address.data_type), file_name(address.key)
         if not folder.is_dir():
             return None
         _entry(folder, name, folder=False).unlink(missing_ok=True)
-        if _DIGEST.search(name):
+        if is_shortened(name):
             (folder / f".{name}").unlink(missing_ok=True)
         return folder
 
     def get(self, address: Address) -> bytes | None:
-        path = _entry(self._folder(address.index, address.data_type), _file_name(address.key), folder=False)
+        path = _entry(self._folder(address.index, address.data_type), file_name(address.key), folder=False)
         with suppress(FileNotFoundError):
             if path.stat().st_size > limits.MAX_BODY_BYTES:
                 raise LimitError(f"{path} is larger than the limit of {limits.MAX_BODY_BYTES // limits.MIB} MiB")
@@ -90,15 +66,13 @@ class Shelf:
     def _folder(self, index: str, data_type: str) -> Path:
         folder = self._root
         for name in filter(None, (index, data_type)):
-            folder = _entry(folder, _file_name(name), folder=True)
+            folder = _entry(folder, file_name(name), folder=True)
         return folder
 
 
 def _key(folder: Path, name: str) -> str | None:
     with suppress(FileNotFoundError, UnicodeError):
-        if _DIGEST.search(name):
+        if is_shortened(name):
             return (folder / f".{name}").read_bytes().decode()
-        key = _ESCAPE.sub(lambda escape: chr(int(escape[1], 16)), name)
-        if _file_name(key) == name:
-            return key
+        return key_of(name)
     return None

@@ -1,6 +1,5 @@
 """The `filewatcher` service."""
 
-import asyncio
 import logging
 from functools import partial
 from pathlib import Path
@@ -14,15 +13,22 @@ from foopipes.api import (
     FolderWatchers,
     Host,
     Outlet,
+    Period,
+    RemoteFiles,
     Trigger,
     Versions,
+    Watch,
 )
 from foopipes.connectors.filewatcher.folder import Folder
 from foopipes.connectors.filewatcher.intake import Intake
 from foopipes.connectors.filewatcher.ledger import Ledger
 from foopipes.connectors.filewatcher.pattern import Pattern
+from foopipes.connectors.filewatcher.remote import Polls, RemoteFolder, while_leased
+from foopipes.connectors.filewatcher.watched import WatchedFolder
 
 logger = logging.getLogger(__name__)
+
+_STABLE_SECONDS, _STABLE_UPLOAD_SECONDS = 1.0, 10.0
 
 
 class FileWatcher(Trigger, FolderWatcher, names="filewatcher"):
@@ -46,13 +52,17 @@ class FileWatcher(Trigger, FolderWatcher, names="filewatcher"):
     pattern: str = "*"
     """Which files count, in any letter case. `**/*.csv` looks in subfolders too. Hidden and temporary files count
     only if the pattern spells them out, as `*.tmp` does."""
-    stable_for: Duration = 1.0
-    """How long a file must stay unchanged to count as finished."""
+    stable_for: Duration | None = None
+    """How long a file must stay unchanged to count as finished: 1s, or 10s on SFTP, where an upload may stall."""
     archive: FolderName | None = None
     """A folder that the file moves to once all its runs have succeeded."""
+    service: RemoteFiles | None = None
+    """The `s3` or `sftp` service that `path` and `archive` are in. The data's `path` then starts at its folder."""
+    interval: Period = 5.0
+    """With `service`: how often to look."""
 
     _pattern: Pattern
-    _folder: Folder
+    _folder: WatchedFolder
     _ledger: Ledger
     _outlet: Outlet | None = None
     _intake: Intake | None = None
@@ -64,7 +74,12 @@ class FileWatcher(Trigger, FolderWatcher, names="filewatcher"):
 
     async def open(self, host: Host) -> None:
         archive = None if self.archive is None else host.folder / self.archive
-        self._folder = Folder(host.folder / self.path, self._pattern, archive, home=host.folder, skipped=host.data.path)
+        self._path = host.folder / self.path
+        self._folder = (
+            RemoteFolder(self.service, self.path, self._pattern, self.archive)
+            if self.service
+            else Folder(self._path, self._pattern, archive, home=host.folder, skipped=host.data.path)
+        )
         self._ledger = Ledger(host.data.documents(f"filewatcher:{self.name}"), self.name)
         self._watchers = host.shared(FolderWatchers)
 
@@ -76,14 +91,22 @@ class FileWatcher(Trigger, FolderWatcher, names="filewatcher"):
             outlet.on_success(partial(self._note_success, outlet))
 
     async def serve(self, outlet: Outlet) -> None:
-        if not self._folder.path.is_dir():
-            logger.warning("filewatcher %s: there is no folder %s yet", self.name, self._folder.path)
-        self._intake = Intake(self._folder, self.stable_for, self._ledger, outlet)
+        if self.service:
+            await while_leased(outlet, partial(self._take, outlet, Polls(self.interval, outlet.stopping)))
+            return
+        if not self._path.is_dir():
+            logger.warning("filewatcher %s: there is no folder %s yet", self.name, self._path)
+        await self._take(outlet, Watch([self._path], recursive=self._pattern.recursive, until=outlet.stopping))
+
+    async def _take(self, outlet: Outlet, watch: Watch) -> None:
+        usual = _STABLE_UPLOAD_SECONDS if self.service and self.service.shows_uploads else _STABLE_SECONDS
+        stable_for = usual if self.stable_for is None else self.stable_for
+        self._intake = Intake(self._folder, watch, stable_for, self._ledger, outlet)
         await self._intake.serve()
 
     async def close(self) -> None:
         # In a batch job, replays and what an earlier start queued may end after `serve` has returned.
-        if self._intake and self._outlet and self._outlet.once:
+        if self._intake and self._outlet and self._outlet.once and not (self.service and self.service.problem):
             await self._intake.archive_finished()
 
     def sends_to(self, pipeline: str | None) -> bool:
@@ -91,7 +114,7 @@ class FileWatcher(Trigger, FolderWatcher, names="filewatcher"):
         return outlet is not None and not outlet.stopping.is_set() and pipeline in (None, *outlet.pipelines)
 
     async def versions_since(self, name: str, time: float) -> Versions:
-        return await asyncio.to_thread(self._folder.versions_since, name, time)
+        return await self._folder.versions_since(name, time)
 
     async def _note_success(self, outlet: Outlet, data: Any, pipeline: str) -> None:
         match data:

@@ -1,46 +1,42 @@
-"""The blocking work on a watched folder: listing, hashing and archiving."""
+"""A watched folder on this machine: listing, hashing and archiving."""
 
+import asyncio
 import errno
 import fcntl
 import glob
 import hashlib
-import itertools
 import logging
 import os
 import re
 import shutil
 import signal
 import sys
-import time
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Coroutine, Iterator
 from contextlib import suppress
+from functools import wraps
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import Any, ParamSpec, TypeVar
 
-from foopipes.api import Versions, clock, stable_id, sync_path
+from foopipes.api import Versions, stable_id, sync_path
 from foopipes.connectors.filewatcher.pattern import Pattern
+from foopipes.connectors.filewatcher.watched import Stamp, WatchedFolder, archived_stems
 
 logger = logging.getLogger(__name__)
 
 
-class Stamp(NamedTuple):
-    """It differs whenever anything was done to the file. Times are in nanoseconds."""
-
-    modified: int
-    changed: int
-    size: int
-    inode: int
-
-    @classmethod
-    def of(cls, status: os.stat_result) -> Self:
-        return cls(status.st_mtime_ns, status.st_ctime_ns, status.st_size, status.st_ino)
+T = TypeVar("T")
+Arguments = ParamSpec("Arguments")
 
 
-class Folder:
+def _on_thread(work: Callable[Arguments, T]) -> Callable[Arguments, Coroutine[Any, Any, T]]:
+    return wraps(work)(lambda *arguments, **named: asyncio.to_thread(work, *arguments, **named))
+
+
+class Folder(WatchedFolder):
     def __init__(self, path: Path, pattern: Pattern, archive: Path | None, *, home: Path, skipped: Path) -> None:
         self.path = path
         self.pattern = pattern
-        self.archive = archive
+        self.archive, self.has_archive = archive, archive is not None
         self._skipped = {os.path.realpath(folder) for folder in (archive, skipped) if folder}
         self._shown = Path(os.path.normpath(path))
         with suppress(ValueError):
@@ -50,6 +46,7 @@ class Folder:
     def shown(self, name: str) -> str:
         return (self._shown / name).as_posix()
 
+    @_on_thread
     def files(self) -> dict[str, Stamp]:
         problems: set[str] = set()
         found = dict(self._walk(os.path.realpath(self.path), (), problems))
@@ -58,17 +55,19 @@ class Folder:
         self._problems = problems
         return found
 
+    @_on_thread
     def gone(self, names: Collection[str]) -> list[str]:
-        """Those that are surely no longer there. A folder that is missing may only be unmounted."""
+        """A folder that is missing may only be unmounted."""
         return [name for name in names if _is_gone(self.path / name)] if self.path.is_dir() else []
 
+    @_on_thread
     def sha256(self, name: str, stamp: Stamp) -> str | None:
-        """None if the file is no longer as stamped."""
         with suppress(FileNotFoundError):
             digest = _sha256(self.path / name)
             return digest if self._is_unchanged(name, stamp) else None
         return None
 
+    @_on_thread
     def is_open_for_writing(self, name: str) -> bool:
         """Linux refuses a read lease on such a file. It tells only the file's owner, and root."""
         if sys.platform == "linux":
@@ -81,6 +80,7 @@ class Folder:
                     return not _is_share(os.fstat(file.fileno()).st_dev)
         return False
 
+    @_on_thread
     def versions_since(self, name: str, since: float) -> Versions:
         present, archived = None, set()
         if self.pattern.takes_file(name.split("/")):
@@ -95,8 +95,8 @@ class Folder:
                         archived.add(_sha256(file))
         return Versions(present, archived)
 
+    @_on_thread
     def move_to_archive(self, name: str, stamp: Stamp) -> bool:
-        """False if the file is no longer as stamped."""
         assert self.archive
         source, wanted = self.path / name, self.archive / name
         wanted.parent.mkdir(parents=True, exist_ok=True)
@@ -164,10 +164,7 @@ def _is_gone(path: Path) -> bool:
 
 
 def _rename_beside(source: Path, wanted: Path) -> None:
-    """Renames to `wanted` or, if that is taken, to that name with the time in it."""
-    dated = f"{wanted.stem}.{time.strftime('%Y%m%dT%H%M%SZ', time.gmtime(clock.now()))}"
-    numbered = (f"{dated}-{number}" for number in itertools.count(2))
-    for stem in itertools.chain([wanted.stem, dated], numbered):
+    for stem in archived_stems(wanted.stem):
         target = wanted.with_stem(stem)
         with suppress(FileExistsError):
             target.touch(exist_ok=False)  # Takes the name, since a rename would overwrite.

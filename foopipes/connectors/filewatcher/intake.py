@@ -4,9 +4,9 @@ import asyncio
 import logging
 from typing import NamedTuple
 
-from foopipes.api import Item, Outlet, UnavailableError, Watch, clock
-from foopipes.connectors.filewatcher.folder import Folder, Stamp
+from foopipes.api import Item, Outlet, TaskError, UnavailableError, Watch, clock
 from foopipes.connectors.filewatcher.ledger import Ledger, Seen
+from foopipes.connectors.filewatcher.watched import Stamp, WatchedFolder
 
 logger = logging.getLogger(__name__)
 
@@ -24,7 +24,7 @@ class _Settling(NamedTuple):
 
 
 class Intake:
-    def __init__(self, folder: Folder, stable_for: float, ledger: Ledger, outlet: Outlet) -> None:
+    def __init__(self, folder: WatchedFolder, watch: Watch, stable_for: float, ledger: Ledger, outlet: Outlet) -> None:
         self._folder = folder
         self._stable_for = stable_for
         self._ledger = ledger
@@ -34,7 +34,7 @@ class Intake:
         self._awaited: set[str] = set()
         self._places = asyncio.Semaphore(_MOST_AWAITED)
         self._tasks = asyncio.TaskGroup()
-        self._watch = Watch([folder.path], recursive=folder.pattern.recursive, until=outlet.stopping)
+        self._watch = watch
         self._time = asyncio.get_running_loop().time
 
     async def serve(self) -> None:
@@ -43,7 +43,7 @@ class Intake:
             try:
                 await (self._take_present() if self._outlet.once else self._take_forever())
             except UnavailableError:
-                logger.debug("stopped taking files from %s", self._folder.path)
+                logger.debug("stopped taking files from %s", self._folder.shown(""))
 
     def wake(self) -> None:
         self._watch.wake()
@@ -75,9 +75,9 @@ class Intake:
         return sorted(names, key=lambda name: (self._settling[name].stamp.modified, name))
 
     async def _look(self, *, first: bool) -> None:
-        files = await asyncio.to_thread(self._folder.files)
+        files = await self._folder.files()
         if unlisted := self._seen.keys() - files.keys() - self._awaited:
-            await self._ledger.forget(await asyncio.to_thread(self._folder.gone, unlisted))
+            await self._ledger.forget(await self._folder.gone(unlisted))
         before, self._settling, now = self._settling, {}, self._time()
         for name, stamp in files.items():
             seen = self._seen.get(name)
@@ -96,19 +96,19 @@ class Intake:
         return max(self._stable_for - age, min(self._stable_for, _LEAST_LOOK_SECONDS))
 
     def _is_to_move(self, seen: Seen) -> bool:
-        return seen.to_archive and self._folder.archive is not None
+        return seen.to_archive and self._folder.has_archive
 
     async def _take(self, name: str) -> None:
         if self._outlet.stopping.is_set():
             return
         stamp = self._settling.pop(name).stamp
         is_recent = clock.now() - stamp.changed / 1e9 < _LONGEST_STALL_SECONDS
-        if is_recent and await asyncio.to_thread(self._folder.is_open_for_writing, name):
+        if is_recent and await self._folder.is_open_for_writing(name):
             self._settling[name] = _Settling(stamp, self._time() + max(self._stable_for, _LEAST_LOOK_SECONDS))
             return
         try:
-            sha256 = await asyncio.to_thread(self._folder.sha256, name, stamp)
-        except OSError as error:
+            sha256 = await self._folder.sha256(name, stamp)
+        except (OSError, TaskError) as error:
             self._retry_later(name, stamp, "read", error)
             return
         if sha256 is None:
@@ -119,7 +119,7 @@ class Intake:
         if seen and (seen.stamp.modified, seen.sha256) == (stamp.modified, sha256):
             seen.stamp = stamp  # Not saved again: its owner or mode changed, or the whole folder was copied.
             await self._finish(name)
-        elif self._folder.archive is None:
+        elif not self._folder.has_archive:
             await self._outlet.send(item, event=event)
             self._seen[name] = Seen(stamp, sha256, awaited=())
             await self._finish(name)
@@ -155,11 +155,11 @@ class Intake:
         seen = self._seen[name]
         await self._ledger.save(name)
         try:
-            if self._is_to_move(seen) and await asyncio.to_thread(self._folder.move_to_archive, name, seen.stamp):
+            if self._is_to_move(seen) and await self._folder.move_to_archive(name, seen.stamp):
                 await self._ledger.forget([name])
-        except OSError as error:
+        except (OSError, TaskError) as error:
             self._retry_later(name, seen.stamp, "archive", error)
 
-    def _retry_later(self, name: str, stamp: Stamp, verb: str, error: OSError) -> None:
+    def _retry_later(self, name: str, stamp: Stamp, verb: str, error: Exception) -> None:
         logger.error("cannot %s %s, and will try again: %s", verb, self._folder.shown(name), error)
         self._settling[name] = _Settling(stamp, self._time() + _RETRY_SECONDS)

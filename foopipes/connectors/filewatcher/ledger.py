@@ -7,7 +7,7 @@ import msgspec
 from msgspec.structs import replace
 
 from foopipes.api import Address, Documents, FoopipesError
-from foopipes.connectors.filewatcher.folder import Stamp
+from foopipes.connectors.filewatcher.watched import Stamp
 
 _FORMAT_VERSION = 2
 

@@ -10,6 +10,7 @@ from foopipes.api import (
     BOUND,
     ROW_FORMATS,
     BoundName,
+    Files,
     FormatError,
     Item,
     LimitError,
@@ -20,7 +21,9 @@ from foopipes.api import (
     RunRecord,
     Setup,
     Task,
+    WatchedVersion,
     read_format,
+    remote_file,
     triggering_file,
     watched_version,
 )
@@ -57,16 +60,24 @@ class ReadFile(Task, ReadOptions, FileArguments, names="readfile", default="file
             self.prepare_reading(setup)
 
     async def run(self, item: Item, run: RunContext) -> Item | AsyncIterator[Item | Malformed]:
-        name, format = self._source(run), self.format
+        (files, name, version), format = self._find(run), self.format
         if format == "auto":
             format = "json" if name.lower().endswith(".json") else "binary"
-        address = self.service.locate(name)
-        version = watched_version(run, address)
-        content = await read_version(self.service, name, version, run) if version else self.service.read(name)
+        address = files.locate(name)
+        content = await read_version(files, name, version, run) if version else files.read(name)
         try:
             return await read_format(item, _recorded(content, address, run.record), format, self, source=name)
         except (FormatError, LimitError) as error:
             raise type(error)(f"{name}: {error}") from None
+
+    def _find(self, run: RunContext) -> tuple[Files, str, WatchedVersion | None]:
+        name = self._name()
+        is_implied = self._names_no_folder and isinstance(name, BoundName)
+        if remote := remote_file(run, name, None if is_implied else self.service):
+            is_trigger = remote[1].watcher == run.message.envelope.trigger
+            return remote[0], str(name if is_trigger else checked(name)), remote[1]
+        name = self._source(run)
+        return self.service, name, watched_version(run, self.service.locate(name))
 
     def _source(self, run: RunContext) -> str:
         """The file that triggered the run can be read wherever it is, and whatever folder the service `file` has."""

@@ -40,7 +40,7 @@ async def _end_if_superseded(name: str, version: WatchedVersion, run: RunContext
         return
     if _is_replay(run) or is_direct:
         taken = await watcher.versions_since(version.name, run.message.time)
-        if is_direct and not envelope.resume and version.sha256 in taken.archived:
+        if is_direct and not envelope.resume and version.sha256 in (*taken.archived, taken.last_archived):
             raise Superseded(f"{name} is archived, since its runs have already succeeded")
         if _is_replay(run) and {*taken.archived, taken.present} - {version.sha256, None}:
             raise Superseded(f"{name} was saved again, and the new version has a run of its own")

@@ -133,9 +133,11 @@ class Player:
             shown = (world.folder / shown).resolve().as_posix()
 
         async def take(watcher: FileWatcher, name: str) -> None:
-            succeeded = await self._outlets[watcher.name].send_and_wait(Item({"path": shown, "name": name, **data}))
+            prefix = f"{watcher.service.name}:" if watcher.service else ""
+            item = Item({"path": shown.removeprefix(prefix), "name": name, **data})
+            succeeded = await self._outlets[watcher.name].send_and_wait(item)
             if await succeeded and watcher.archive is not None:
-                archived = world.name_of(f"{watcher.archive or '.'}/{name}")
+                archived = prefix + world.name_of(f"{watcher.archive or '.'}/{name}")
                 world.files[archived], world.written[archived] = bytearray(content), None
 
         await asyncio.gather(*(take(*found) for found in targets.watchers(self._project, path).items()))

@@ -1,6 +1,7 @@
 """Stand-ins for services. Each is mixed into the real class, whose arguments and load-time checks thus stay."""
 
 import asyncio
+import posixpath
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping, Sequence
 from contextlib import AsyncExitStack
 from typing import IO, Any, cast
@@ -16,6 +17,7 @@ from foopipes.core.service import Host, Service
 from foopipes.core.store import Store
 from foopipes.formats import CsvWriter
 from foopipes.formats.gzip import packed_lines, unpacked
+from foopipes.remote.service import RemoteFiles
 from foopipes.testing.runner.memory import done
 from foopipes.testing.runner.values import as_bytes, headers_for, parameters, parsed, parsed_body, url_fits
 from foopipes.testing.runner.world import World, world_of
@@ -93,6 +95,8 @@ class FilesInMemory(StoreInMemory):
         return document
 
     def locate(self, name: str) -> str:
+        if isinstance(self, RemoteFiles):
+            return f"{self._name}:{posixpath.normpath(name)}"
         path = getattr(self, "path", "")
         return self._world.name_of(f"{path}/{name}" if path and not name.startswith("/") else name)
 

@@ -46,10 +46,19 @@ def watchers(project: Project, dropped: str) -> dict[FileWatcher, str]:
     found = {}
     for watcher in triggers(project):
         if isinstance(watcher, FileWatcher):
-            name = Path(os.path.relpath(project.folder / dropped, project.folder / watcher.path))
-            if ".." not in name.parts and Pattern(watcher.pattern).takes_file(name.parts):
+            prefix = f"{watcher.service.name}:" if watcher.service else ""
+            name = Path(os.path.relpath(project.folder / dropped.removeprefix(prefix), project.folder / watcher.path))
+            if (
+                dropped.startswith(prefix)
+                and ".." not in name.parts
+                and Pattern(watcher.pattern).takes_file(name.parts)
+            ):
                 found[watcher] = name.as_posix()
     return found
+
+
+def _watched_by(watcher: FileWatcher) -> str:
+    return (f"{watcher.service.name}:" if watcher.service else "") + f"{watcher.path}/{watcher.pattern}"
 
 
 def tails(project: Project, event: Event) -> list[Trigger]:
@@ -85,7 +94,7 @@ class Names:
         elif event.webhook is not None and not any(isinstance(trigger, HttpListener) for trigger in used):
             problem = "no pipeline has an httplistener in its `when`"
         elif event.drop is not None and not watchers(project, event.drop):
-            watched = ", ".join(f"{w.path}/{w.pattern}" for w in used if isinstance(w, FileWatcher)) or "nothing"
+            watched = ", ".join(_watched_by(w) for w in used if isinstance(w, FileWatcher)) or "nothing"
             problem = f"no filewatcher takes {event.drop}; the config watches {watched}"
         elif event.line is not None and len(tails(project, event)) != 1:
             known = ", ".join(tail.name for tail in used if isinstance(tail, Tail)) or "none"

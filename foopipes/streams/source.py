@@ -7,10 +7,10 @@ from contextlib import AsyncExitStack, suppress
 from functools import partial
 
 from foopipes.core.errors import OutageError
-from foopipes.core.streams.client import LOCK_SECONDS, BrokerClient, Consumer, Ends, Reader
-from foopipes.core.streams.inbox import Inbox
-from foopipes.core.streams.locks import Locks
 from foopipes.core.supervisor import Supervisor
+from foopipes.streams.client import LOCK_SECONDS, BrokerClient, Consumer, Ends, Reader
+from foopipes.streams.inbox import Inbox
+from foopipes.streams.locks import Locks
 
 log = logging.getLogger(__name__)
 

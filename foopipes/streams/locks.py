@@ -6,8 +6,8 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 
 from foopipes.core.errors import OutageError
-from foopipes.core.streams.client import LOCK_SECONDS, BrokerClient
 from foopipes.core.supervisor import Supervisor
+from foopipes.streams.client import LOCK_SECONDS, BrokerClient
 
 _TRY_SECONDS = 1
 _RENEW_SECONDS = LOCK_SECONDS / 6

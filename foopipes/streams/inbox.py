@@ -10,9 +10,9 @@ from msgspec import Struct
 
 from foopipes.core.broker import Delivery, Source
 from foopipes.core.limits import MIB
-from foopipes.core.streams.client import Ends, Record
-from foopipes.core.streams.records import to_delivery
 from foopipes.core.waiting import is_set_within
+from foopipes.streams.client import Ends, Record
+from foopipes.streams.records import to_delivery
 
 _MOST_BUFFERED_BYTES = 16 * MIB
 _BATCH_BYTES = 4 * MIB

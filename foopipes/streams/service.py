@@ -16,9 +16,9 @@ from foopipes.core.item import MISSING
 from foopipes.core.queue import QueueService
 from foopipes.core.server_url import ServerUrl
 from foopipes.core.service import Host
-from foopipes.core.streams.broker import StreamBroker
-from foopipes.core.streams.client import BrokerClient
 from foopipes.core.tls import ClientCert, Identity, client_context
+from foopipes.streams.broker import StreamBroker
+from foopipes.streams.client import BrokerClient
 
 
 class BrokerService(QueueService):

@@ -8,7 +8,7 @@ from foopipes.core import clock
 from foopipes.core.broker import KEY_HEADER, Delivery, Foreign, Packet
 from foopipes.core.errors import LimitError, TaskError
 from foopipes.core.json import encode_json
-from foopipes.core.streams.client import Record
+from foopipes.streams.client import Record
 
 CONTENT_TYPE = "content-type"
 JSON, BINARY = "application/json", "application/octet-stream"

@@ -7,12 +7,12 @@ from functools import partial
 
 from foopipes.core.broker import Backlog, Broker, Outgoing, Source, Subscription
 from foopipes.core.errors import OutageError, TaskError
-from foopipes.core.streams.client import BrokerClient, Consumer, Ends, Record
-from foopipes.core.streams.locks import Locks
-from foopipes.core.streams.records import to_record
-from foopipes.core.streams.source import StreamSource
 from foopipes.core.supervisor import Supervisor
 from foopipes.core.waiting import is_set_within
+from foopipes.streams.client import BrokerClient, Consumer, Ends, Record
+from foopipes.streams.locks import Locks
+from foopipes.streams.records import to_record
+from foopipes.streams.source import StreamSource
 
 _CHECK = "be used"
 _CHECK_SECONDS = 2

@@ -1,0 +1,136 @@
+"""A watched folder on another server, which is polled."""
+
+import asyncio
+import hashlib
+import logging
+import posixpath
+import re
+import zlib
+from collections.abc import Awaitable, Callable, Collection
+from contextlib import suppress
+
+from foopipes.api import ChangedError, FileStatus, Outlet, RemoteFiles, TaskError, Versions, Watch, ends_before
+from foopipes.connectors.filewatcher.pattern import Pattern
+from foopipes.connectors.filewatcher.watched import Stamp, WatchedFolder, archived_stems
+
+logger = logging.getLogger(__name__)
+
+
+class Polls(Watch):
+    def __init__(self, seconds: float, until: asyncio.Event) -> None:
+        super().__init__([], until=until)
+        self._seconds = seconds
+
+    async def __aenter__(self) -> "Polls":
+        self.wake()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        """There is no thread to end."""
+
+    async def wait(self, timeout: float | None = None) -> bool:
+        return await super().wait(self._seconds if timeout is None else timeout)
+
+
+async def while_leased(outlet: Outlet, work: Callable[[], Awaitable[None]]) -> None:
+    """All replicas see the folder, so one at a time looks. It returns as soon as the daemon is stopping."""
+
+    async def lead() -> None:
+        while True:
+            async with outlet.lease() as lease:
+                if not lease or await ends_before(work(), lease.lost()):
+                    return
+
+    await ends_before(lead(), outlet.stopping.wait())
+
+
+class RemoteFolder(WatchedFolder):
+    def __init__(self, service: RemoteFiles, path: str, pattern: Pattern, archive: str | None) -> None:
+        self.has_archive = archive is not None
+        self._service, self._path, self._pattern, self._archive = service, path, pattern, archive
+        self._problems: set[str] = set()
+
+    def shown(self, name: str) -> str:
+        return posixpath.normpath(posixpath.join(self._path, name))
+
+    async def files(self) -> dict[str, Stamp]:
+        found, problems = {}, set()
+        skipped = None if self._archive is None else self._service.path_of(self._archive)
+        folders: list[tuple[str, ...]] = [()]
+        for above in folders:
+            try:
+                entries = await self._service.access.entries(self._on_server("/".join(above)))
+            except TaskError as error:
+                problems.add(str(error))
+                continue
+            for name, status in entries.items():
+                whole = "/".join(parts := (*above, name))
+                if status and self._pattern.takes_file(parts):
+                    found[whole] = _stamp(status)
+                elif not status and self._pattern.enters_folder(parts) and self._on_server(whole) != skipped:
+                    folders.append(parts)
+        for problem in problems - self._problems:
+            logger.warning("%s", problem)
+        self._problems = problems
+        return found
+
+    async def gone(self, names: Collection[str]) -> list[str]:
+        return [] if self._problems else list(names)
+
+    async def sha256(self, name: str, stamp: Stamp) -> str | None:
+        status = await self._status_if_unchanged(name, stamp)
+        return await self._sha256(self._on_server(name), status) if status else None
+
+    async def versions_since(self, name: str, since: float) -> Versions:
+        access, present, archived, last = self._service.access, None, set(), None
+        with suppress(TaskError):
+            if self._pattern.takes_file(name.split("/")) and (status := await access.status(self._on_server(name))):
+                present = await self._sha256(self._on_server(name), status)
+            if self._archive is not None:
+                folder, stem, suffix = self._in_archive(name)
+                is_version = re.compile(rf"{re.escape(stem)}(\.\d{{8}}T\d{{6}}Z(-\d+)?)?{re.escape(suffix)}").fullmatch
+                found = [(s.modified, n, s) for n, s in (await access.entries(folder)).items() if s and is_version(n)]
+                for modified, each, status in sorted(found)[-1:]:
+                    if (
+                        last := await self._sha256(posixpath.join(folder, each), status)
+                    ) and modified / 1e9 >= since - 1:
+                        archived.add(last)
+        return Versions(present, archived, last)
+
+    async def move_to_archive(self, name: str, stamp: Stamp) -> bool:
+        server, (folder, stem, suffix) = self._service.access.server, self._in_archive(name)
+
+        async def move() -> bool:
+            status = await server.status(self._on_server(name))
+            if not status or _stamp(status) != stamp:
+                return False
+            for each in archived_stems(stem):
+                if not await server.status(target := posixpath.join(folder, each + suffix)):
+                    await server.move(self._on_server(name), target)
+                    break
+            return True
+
+        return await self._service.access.call(move)
+
+    def _on_server(self, name: str) -> str:
+        return self._service.path_of(self.shown(name))
+
+    def _in_archive(self, name: str) -> tuple[str, str, str]:
+        folder, file = posixpath.split(self._service.path_of(posixpath.join(self._archive or "", name)))
+        return (folder, *posixpath.splitext(file))
+
+    async def _status_if_unchanged(self, name: str, stamp: Stamp) -> FileStatus | None:
+        status = await self._service.access.status(self._on_server(name))
+        return status if status and _stamp(status) == stamp else None
+
+    async def _sha256(self, path: str, status: FileStatus) -> str | None:
+        digest = hashlib.sha256()
+        with suppress(ChangedError):
+            async for chunk in self._service.access.read(path, status):
+                digest.update(chunk)
+            return digest.hexdigest()
+        return None
+
+
+def _stamp(status: FileStatus) -> Stamp:
+    return Stamp(status.modified, status.modified, status.size, zlib.crc32(status.tag.encode()))

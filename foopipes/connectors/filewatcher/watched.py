@@ -1,0 +1,60 @@
+"""What a `filewatcher` needs of a folder, here or on another server."""
+
+import itertools
+import os
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Iterator
+from typing import NamedTuple, Self
+
+from foopipes.api import Versions, clock
+
+
+class Stamp(NamedTuple):
+    """It differs whenever anything was done to the file. Times are in nanoseconds."""
+
+    modified: int
+    changed: int
+    size: int
+    inode: int
+
+    @classmethod
+    def of(cls, status: os.stat_result) -> Self:
+        return cls(status.st_mtime_ns, status.st_ctime_ns, status.st_size, status.st_ino)
+
+
+class WatchedFolder(ABC):
+    """Names start at the folder. Calls raise `OSError` or `TaskError`."""
+
+    has_archive: bool
+
+    @abstractmethod
+    def shown(self, name: str) -> str:
+        """The `path` of its message."""
+
+    @abstractmethod
+    async def files(self) -> dict[str, Stamp]: ...
+
+    @abstractmethod
+    async def gone(self, names: Collection[str]) -> list[str]:
+        """Of those that were not listed: the ones that are surely no longer there."""
+
+    @abstractmethod
+    async def sha256(self, name: str, stamp: Stamp) -> str | None:
+        """None if the file is no longer as stamped."""
+
+    async def is_open_for_writing(self, name: str) -> bool:
+        return False
+
+    @abstractmethod
+    async def versions_since(self, name: str, since: float) -> Versions: ...
+
+    @abstractmethod
+    async def move_to_archive(self, name: str, stamp: Stamp) -> bool:
+        """False if the file is no longer as stamped."""
+
+
+def archived_stems(stem: str) -> Iterator[str]:
+    """The name itself or, if that is taken, the name with the time in it."""
+    dated = f"{stem}.{time.strftime('%Y%m%dT%H%M%SZ', time.gmtime(clock.now()))}"
+    return itertools.chain([stem, dated], (f"{dated}-{number}" for number in itertools.count(2)))
