@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test chaos lint docs
+.PHONY: run test cluster chaos lint docs
 
 run: .venv/.installed
 	@cat samples/quickstart/TRY.txt
@@ -9,6 +9,11 @@ run: .venv/.installed
 
 test: .venv/.installed-dev
 	$(BIN)/python -m pytest
+
+# Three RabbitMQ 4 nodes, each killed and frozen in turn. Needs micromamba.
+cluster: .venv/.installed-dev
+	.ci/install-conda rabbitmq-4 'rabbitmq-server>=4'
+	$(BIN)/python -m pytest tests/backends/rabbitmq/cluster.py
 
 # make chaos SEEDS="1 2" QUEUES=embedded MESSAGES=5000 FAULTS=30
 chaos: .venv/.installed-dev
@@ -40,7 +45,7 @@ $(BIN)/python:
 # Needs wrk and Node.js, and the servers that .ci/run installs. JOBS="webhook idle" runs some of it.
 .PHONY: bench
 bench: .venv/.installed-dev .venv/node-red
-	$(BIN)/python -m pip install --quiet --disable-pip-version-check 'faststream[rabbit]' pgqueuer procrastinate 'psycopg[binary]'
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check 'faststream[rabbit,kafka,nats,redis]' pgqueuer procrastinate 'psycopg[binary]'
 	$(BIN)/python -m bench $(JOBS)
 
 .venv/node-red: | $(BIN)/python

@@ -3,11 +3,14 @@
 import subprocess
 import sys
 
-from bench import databases, gathering, growth, queues, soak, web
+from bench import brokers, databases, gathering, growth, queues, soak, web
 from bench.measure import row
 
 AGAINST_PEERS = [
     queues.rabbit,
+    brokers.kafka,
+    brokers.nats,
+    brokers.redis,
     web.webhook,
     queues.embedded,
     queues.recording,

@@ -56,7 +56,8 @@ class EngineControl(Control):
 
     @property
     def dead_letters(self) -> list[DeadLetters]:
-        return list(dict.fromkeys(self._router.backend_for(b).dead_letters for b in self._engine.subscriptions))
+        places = [self._router.backend_for(broker).dead_letters for broker in self._engine.subscriptions]
+        return list(dict.fromkeys(filter(None, [*places, self._router.shared_letters])))
 
     async def apply(self, project: Project) -> None:
         await self._engine.apply(project)

@@ -132,7 +132,7 @@ class Environment:
         await commit(job, run, rest, values, claims)
 
     async def keep(self, run: Run, letter: DeadLetter) -> None:
-        await (run.shared.job.backend or self.router.direct).dead_letters.add(letter)
+        await self.router.letters_of(run.shared.job.backend or self.router.direct).add(letter)
 
     def keep_for(self, holder: SharedRunState, run: Run, letter: DeadLetter) -> None:
         if not holder.handed_back:  # or it comes again, with the item

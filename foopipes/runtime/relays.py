@@ -78,8 +78,8 @@ class Relays:
             except TaskError as error:
                 log.error("a deferred message is kept as a dead letter: %s", error)
                 message = decode(delivery)[0] if delivery.problem else unpack(delivery.packet)
-                letter = DeadLetter.unrouted(message, service.name)
-                await backend.dead_letters.add(replace(letter, error=Failure(str(error), type(error).__name__)))
+                letter, failure = DeadLetter.unrouted(message, service.name), Failure(str(error), type(error).__name__)
+                await self._router.letters_of(backend).add(replace(letter, error=failure))
 
         def publish(delivery: Delivery) -> Awaitable[None]:
             return keep(delivery, self._router.publish_due(delivery, service))

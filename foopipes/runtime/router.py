@@ -10,13 +10,14 @@ from msgspec.structs import replace
 
 from foopipes.config.definitions import PipelineDefinition, Project, every_step
 from foopipes.core import clock
-from foopipes.core.backend import Backend, SharedBackend
+from foopipes.core.backend import Backend, DeadLetters, SharedBackend
 from foopipes.core.broker import Broker, Delivery, Outgoing, Subscription
 from foopipes.core.codec import pack, unpack
 from foopipes.core.errors import AwaitError, TaskError, UnroutedError
 from foopipes.core.message import DeadLetter, Message
 from foopipes.core.outbox import Outbox
 from foopipes.core.queue import QueueService
+from foopipes.core.store import Store
 from foopipes.core.supervisor import Supervisor
 from foopipes.core.topics import OWN_TOPICS
 from foopipes.flow.dedupe import Dedupe
@@ -92,6 +93,10 @@ class Router:
         """Carries what is sent to a pipeline by its id."""
         self.keeper = _keeper(service, self._local)
         """Remembers for the brokers that are no backends."""
+        state = project.services["state"].service
+        database = state.backend if isinstance(state, Store) else None
+        self.shared_letters = database.dead_letters if isinstance(database, SharedBackend) else None
+        """Those of a `state` that replicas share."""
         self.without_backend = [each for each in services.values() if not isinstance(each.broker, Backend)]
         self.relayed = {each.broker for each in self.without_backend if each.is_relayed}
         whens = [(p.id, when.service.name, when.topic) for p in project.enabled for when in p.triggers if when.topic]
@@ -110,6 +115,11 @@ class Router:
 
     def backend_for(self, broker: Broker) -> Backend:
         return broker if isinstance(broker, Backend) else self.keeper
+
+    def letters_of(self, backend: Backend) -> DeadLetters:
+        """A broker has to be read through to find one, so a shared database is the better place."""
+        is_broker = backend is self.direct and self.service.replicated and not isinstance(backend, SharedBackend)
+        return self.shared_letters if is_broker and self.shared_letters else backend.dead_letters
 
     def problem(self, service: QueueService) -> str | None:
         """Why a publish on it may have to wait now."""
@@ -196,7 +206,7 @@ class Router:
                 log.warning("no pipeline subscribes to the topic %r, so its messages are kept as dead letters", topic)
             try:
                 letter = DeadLetter.unrouted(unpack(outgoing.packet), outgoing.service or self.service.name)
-                await self.backend_for(broker).dead_letters.add(letter)
+                await self.letters_of(self.backend_for(broker)).add(letter)
             except Exception as error:
                 return error
             return None

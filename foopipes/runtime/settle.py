@@ -118,7 +118,8 @@ async def _settle(environment: Environment, job: Job, run: Run, resume: Resume |
     if job.backend and not spare and run.message.envelope.newest_only:
         await _drop_earlier_letter(environment, job.backend, run)
     if record.error and job.backend:
-        await (spare or job.backend).dead_letters.add(_dead_letter(job, record, record.error, resume))
+        letters = spare.dead_letters if spare else environment.router.letters_of(job.backend)
+        await letters.add(_dead_letter(job, record, record.error, resume))
     topic = RUN_FAILED if record.error else RUN_COMPLETED
     if environment.router.listeners[topic] and not run.message.envelope.quiet:
         await _announce(environment, topic, run, spare)
@@ -143,7 +144,7 @@ async def _drop_earlier_letter(environment: Environment, backend: Backend, run: 
 
     letter_id = _newest_letter_id(run.message, run.record)
     if letter_id not in environment.without_letter:
-        await backend.dead_letters.remove(agree, ids=[letter_id])
+        await environment.router.letters_of(backend).remove(agree, ids=[letter_id])
     (environment.without_letter.discard if run.record.error else environment.without_letter.add)(letter_id)
 
 

@@ -97,7 +97,7 @@ class BrokerService(QueueService):
 
     def check_topic(self, topic: str, *, subscribing: bool = False) -> None:
         super().check_topic(topic)
-        if subscribing and not self.group:
+        if subscribing and not (self.group or self.is_stand_in):
             raise TaskError(f"to subscribe, the service {self.name!r} needs a `group`, such as this config's name")
 
     @property

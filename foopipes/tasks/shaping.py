@@ -113,7 +113,7 @@ class Set(Task, names="set", default="key"):
     immediately: bool = False
     """Saves to a store now, without waiting for delivery."""
     ttl: Period | None = None
-    """A store's value is gone this long after it was last saved. Only `sqlite` and `postgres` stores can do that."""
+    """A store's value is gone this long after it was last saved."""
 
     one_output = True
 

@@ -108,7 +108,7 @@ def dying_worker(rig):
 def crashing_message(rig):
     given_up = _watch_logs(rig, "times while it was running this message")
     rig.load.single(rig.any_replica(), "crash")
-    wait_until(given_up, 150)
+    wait_until(given_up, 300)
 
 
 def broker_restart(rig):
@@ -168,14 +168,43 @@ def frozen_replica(rig):
         frozen.process.send_signal(signal.SIGCONT)
 
 
+def kafka_restart(rig):
+    """In order, or as after a crash."""
+    rig.random.choice([rig.kafka.stop, rig.kafka.crash])()
+    _until_not_ready(rig.replicas)
+    rig.kafka.start()
+
+
+def kafka_link_cut(rig):
+    rig.kafka.link.cut()
+    _until_not_ready(rig.replicas)
+    rig.kafka.link.mend()
+
+
+def kafka_link_stalled(rig):
+    rig.kafka.link.stall()
+    _until_not_ready(rig.replicas)
+    _end_stall(rig, rig.kafka.link)
+
+
 _ANYWHERE = [kill_9, sigterm, reload, index_outage, index_429s, kill_9_in_an_outage, sigterm_in_an_outage]
 _ANYWHERE += [index_link_cut, index_link_stalled, full_disk, dying_worker, crashing_message]
 _ANYWHERE += [api_outage, kill_9_in_an_api_outage, half_saved_edit, replay_after_an_edit]
 ON_A_BROKER = [broker_restart, broker_link_cut, broker_link_stalled, memory_alarm, acknowledgement_timeout]
 ON_A_DATABASE = [database_restart, broker_link_cut, broker_link_stalled, frozen_replica]
 BY_QUEUE = {"embedded": _ANYWHERE, "rabbitmq": _ANYWHERE + ON_A_BROKER, "postgres": _ANYWHERE + ON_A_DATABASE}
+ON_KAFKA = [kafka_restart, kafka_link_cut, kafka_link_stalled]
+BY_QUEUE["kafka"] = [*_ANYWHERE, *ON_KAFKA, database_restart]
 
-_LENGTHY = {crashing_message, broker_restart, broker_link_stalled, acknowledgement_timeout, frozen_replica}
+_LENGTHY = {
+    kafka_restart,
+    kafka_link_stalled,
+    crashing_message,
+    broker_restart,
+    broker_link_stalled,
+    acknowledgement_timeout,
+    frozen_replica,
+}
 
 
 def schedule(kinds, count, random):

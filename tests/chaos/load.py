@@ -5,7 +5,10 @@ A message that got no 202 is never sent again. It may arrive or not, and every d
 
 import collections
 import itertools
+import json
 import threading
+
+from confluent_kafka import Producer
 
 from tests.support.waiting import wait_until
 from tests.support.web import Reply, Web
@@ -18,7 +21,9 @@ _ROWS_A_PAGE = 10
 class Load:
     """Keeps sending, to each replica in turn, until it is closed."""
 
-    def __init__(self, replicas):
+    def __init__(self, replicas, kafka=None):
+        """With `kafka`, all but the single messages are sent to that by another client."""
+        self._kafka = kafka and Producer(kafka.settings | {"enable.idempotence": True, "partitioner": "murmur2_random"})
         self.accepted = set()
         self.in_order = set()
         """Those that were each sent only after the ones before them were accepted."""
@@ -46,7 +51,7 @@ class Load:
 
         def send():
             message = self._message(trick)
-            if replica.publish([message], defer=0.25 if trick else 0):
+            if replica.publish([message], defer=0.25 if trick else 0, service="events" if self._kafka else "queue"):
                 self.accepted.add(message["n"])
                 return self.tricks.get(message["n"]) == trick and message["n"]
 
@@ -71,10 +76,18 @@ class Load:
     def _publish(self, count):
         with self._publishing:
             messages = [self._message() for _ in range(count)]
-            numbers = [message["n"] for message in messages] if next(self._replicas).publish(messages) else []
+            is_accepted = self._produce(messages) if self._kafka else next(self._replicas).publish(messages)
+            numbers = [message["n"] for message in messages] if is_accepted else []
             self.accepted.update(numbers)
             self.in_order.update(numbers)
             return numbers
+
+    def _produce(self, messages):
+        errors = []
+        for message in messages:
+            report = {"on_delivery": lambda error, _: errors.append(error)}
+            self._kafka.produce("order", json.dumps(message), str(message["lane"]), **report)
+        return not self._kafka.flush(120) and not any(errors)
 
 
 class Feed(Web):

@@ -70,9 +70,9 @@ class Replica:
     def hook(self, message):
         return self._request("POST", "webhookUrl", "/in", json.dumps(message)) == 202
 
-    def publish(self, messages, defer=0):
+    def publish(self, messages, defer=0, service="queue"):
         """The request that `foopipes publish --lines` makes."""
-        path = "/api/v1/topics/order" + (f"?defer={defer}" if defer else "")
+        path = f"/api/v1/topics/order?service={service}" + (f"&defer={defer}" if defer else "")
         return self._request("POST", "url", path, "\n".join(map(json.dumps, messages)), "application/x-ndjson") == 202
 
     def _request(self, method, listener, path, body=None, kind="application/json"):

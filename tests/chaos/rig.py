@@ -12,6 +12,7 @@ from tests.chaos.index import Index
 from tests.chaos.load import Api, Feed, Load
 from tests.chaos.replica import Replica
 from tests.support import opensearch, postgres, rabbitmq
+from tests.support.brokers import KafkaServer
 from tests.support.link import Link
 from tests.support.project import Project
 
@@ -34,6 +35,11 @@ class Rig:
         self.api = stack.enter_context(Api())
         variables = {"INDEX_URL": self.index_link.url, "FEED_URL": self.feed.url, "API_URL": self.api.url}
         self.replicas, self.broker_links = [], []
+        self.kafka = KafkaServer() if plan.queue == "kafka" else None
+        if self.kafka:
+            stack.callback(self.kafka.close)
+            self.kafka.start().make_topics("order")
+            variables["KAFKA_URL"] = self.kafka.link.url
         if replicated:
             self.broker = rabbitmq.new_server() if plan.queue == "rabbitmq" else postgres.PostgresServer().start()
             stack.callback(self.broker.close)
@@ -43,7 +49,7 @@ class Rig:
             stack.callback(replica.close)
             self.replicas.append(replica)
             self.broker_links.append((replica, link))
-        self.load = Load(self.replicas)
+        self.load = Load(self.replicas, self.kafka)
         stack.callback(self.load.close)
 
     def any_replica(self):
@@ -85,4 +91,5 @@ class Rig:
         files = {name: self.file(name) for name in FILES}
         sent = (load.accepted, load.in_order, load.tricks)
         kept = (stored, files, set(self.api.posted), dead)
-        return Evidence(*sent, *kept, cursor, self.feed.passed_over, self.queue != "rabbitmq", self.open_joins)
+        is_exact = self.queue in ("embedded", "postgres")
+        return Evidence(*sent, *kept, cursor, self.feed.passed_over, is_exact, self.open_joins)

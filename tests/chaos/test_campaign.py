@@ -32,6 +32,7 @@ KINDS = {
         faults.replay_after_an_edit,
     ],
     "postgres": [*faults.ON_A_DATABASE, faults.kill_9_in_an_outage, faults.sigterm, faults.replay_after_an_edit],
+    "kafka": [faults.kafka_link_cut, faults.kill_9_in_an_outage, faults.sigterm, faults.reload],
 }
 
 

@@ -96,6 +96,14 @@ _SHARED = {
     "rabbitmq": """queue: { type: rabbitmq, url: "${BROKER_URL}?heartbeat=2", group: chaos }
   state: { type: elasticsearch, url: "${INDEX_URL}" }""",
     "postgres": 'queue: { type: postgres, url: "${BROKER_URL}", group: chaos }',
+    "kafka": """queue: { type: postgres, url: "${BROKER_URL}", group: chaos }
+  events: { type: kafka, url: "${KAFKA_URL}", group: chaos }""",
+}
+# The ledger is then in order by Kafka's keys, on both replicas at once.
+_FROM_KAFKA = {
+    "{ queue: order }": "{ service: events, topic: order }",
+    "{ publish: order }": '{ publish: order, service: events, key: "#{lane}" }',
+    '    orderBy: "#{lane}"\n': "",
 }
 
 _TRICKS = f"""
@@ -137,6 +145,8 @@ def write(project, *, queue, plugins):
     for name, source in plugins.items():
         project.write(f"plugins/{name}.py", source)
     config = _CONFIG.replace("PLUGINS", ", ".join(plugins)).replace("SHARED", _SHARED[queue])
+    for old, new in _FROM_KAFKA.items() if queue == "kafka" else ():
+        config = config.replace(old, new)
     project.config(config.replace("REVISION", "0").replace("COUNTED_LANES", str(COUNTED_LANES)))
 
 

@@ -15,6 +15,7 @@ from typing import Any
 from zoneinfo import ZoneInfo
 
 import pytest
+import yaml
 
 from foopipes.api import WriteOptions, write_format
 from foopipes.config.docstrings import docstring_of
@@ -22,7 +23,9 @@ from foopipes.core import clock
 from foopipes.core.documents import Address
 from foopipes.core.ids import new_id
 from foopipes.core.item import MISSING
+from tests.support.brokers import shared_broker
 from tests.support.examples import declarations, label
+from tests.support.file_servers import shared_file_server
 from tests.support.opensearch import opensearch  # noqa: F401
 from tests.support.postgres import postgres_url, psql  # noqa: F401
 from tests.support.rabbitmq import rabbitmq  # noqa: F401
@@ -297,3 +300,34 @@ async def test_rabbitmq_carries_an_order(project, rabbitmq, logged, example):
     async with project.inside(replaced(example, r'url: ".*", group: shop', own)) as inside:
         await inside.publish("order.placed", {"id": 7})
         assert await eventually(logged) == ['{"id":7}']
+
+
+@pytest.mark.parametrize(
+    ("kind", "sent_to", "published_to"),
+    [
+        ("kafka", "orders", "orders.enriched"),
+        ("nats", "orders.new", "audit.orders"),
+        ("redis", "orders", None),
+        ("mqtt", "sensors/1/temperature", None),
+    ],
+)
+async def test_a_broker_carries_an_order(project, kind, sent_to, published_to):
+    server, order = shared_broker(kind), {"id": 7, "customer": "c"}
+    server.make_topics(*filter(None, (sent_to, published_to)))
+    async with project.inside(replaced(EXAMPLES[f"service-{kind}"], r'url: "[^"]*"', f'url: "{server.url}"')) as inside:
+        server.send(sent_to, [order])
+        assert [record.status for record in await eventually(lambda: inside.records)] == ["completed"]
+    assert not published_to or [each.json for each in server.seen(published_to)] == [order]
+
+
+@pytest.mark.parametrize(("kind", "name"), [("s3", "orders/7.json"), ("sftp", "in/7.json")])
+async def test_a_file_service_on_another_server_gets_an_order(project, kind, name):
+    server = shared_file_server(kind)
+    config, place = yaml.safe_load(EXAMPLES[f"service-{kind}"]), server.new_place()
+    [service] = config["services"].values()
+    service |= server.arguments(place) | ({"region": "us-east-1"} if kind == "s3" else {})
+    await project.settle(yaml.safe_dump(config, sort_keys=False), {"id": 7}, topic="orders")
+    assert server.get(place, name) == b'{"id":7}'
+
+
+COVERED.update(f"service-{kind}" for kind in ("kafka", "nats", "redis", "mqtt", "s3", "sftp"))

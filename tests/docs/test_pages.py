@@ -113,3 +113,15 @@ def test_every_key_of_the_language_is_on_its_page():
     for page, wanted in keys.items():
         code = " ".join(re.findall(r"`[^`\n]+`", (ROOT / f"docs/{page}.md").read_text()))
         assert [key for key in wanted if not re.search(rf"`{key}`|\b{key}:", code)] == []
+
+
+async def test_the_broker_that_the_page_on_plugins_writes_carries_messages(project):
+    project.write("plugins/lists.py", next(code for _, code in blocks("docs/plugins.md") if "BrokerService" in code))
+    config = """
+        plugins: [lists]
+        services: { bus: { type: lists, url: "list://localhost", group: shop } }
+        pipelines:
+          - { id: send, when: [{ queue: in }], to: [{ publish: on, service: bus }] }
+          - { id: take, when: [{ service: bus, topic: on }], to: [{ file: out.jsonl, append: true }] }
+    """
+    assert sorted((await project.settle(config, 1, 2, 3)).outputs) == [1, 2, 3]

@@ -33,8 +33,9 @@ MAX_MESSAGE_BYTES = 16 * 2**20
 
 
 class RabbitServer:
-    def __init__(self, folder):
-        self._folder = folder
+    def __init__(self, folder, programs=BIN, peer=None):
+        """With a `peer` that has started, it can join that one's cluster."""
+        self._folder, self._programs = folder, programs
         self.port, tls_port, dist_port, self._epmd_port = free_ports(4)
         self.url = f"amqp://guest:guest@127.0.0.1:{self.port}/"
         self.tls_url = f"amqps://guest:guest@127.0.0.1:{tls_port}/"
@@ -42,6 +43,9 @@ class RabbitServer:
         self._log_file = folder / "server.log"
         self._node = f"test{self.port}@localhost"
         self._server = self._epmd = None
+        if peer:
+            self._epmd, self._epmd_port = peer._epmd, peer._epmd_port
+            shutil.copy2(peer._folder / ".erlang.cookie", folder)
         authority = trustme.CA()
         authority.cert_pem.write_to_path(self.ca_file)
         authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(folder / "server.pem")
@@ -58,7 +62,7 @@ class RabbitServer:
         (folder / "rabbitmq.conf").write_text("".join(f"{name} = {value}\n" for name, value in settings.items()))
         loopback = "-kernel inet_dist_use_interface {127,0,0,1} -start_epmd false"
         self._environment = {
-            "PATH": os.environ["PATH"],
+            "PATH": os.pathsep.join([str(programs), os.environ["PATH"]]),
             "HOME": str(folder),
             "LANG": "C.UTF-8",
             "ERL_EPMD_ADDRESS": "127.0.0.1",
@@ -88,7 +92,7 @@ class RabbitServer:
         if self._epmd is None:
             self._epmd = self._launch("epmd")
             wait_until(lambda: listens(self._epmd_port))
-        self._server = self._launch(BIN / "rabbitmq-server")
+        self._server = self._launch(self._programs / "rabbitmq-server")
 
         def is_up():
             assert self._server.poll() is None, self.log[-3000:]
@@ -100,20 +104,26 @@ class RabbitServer:
         """What it has confirmed is there at the next `start`."""
         # RabbitMQ 3.10 writes down that a quorum queue exists only some time after declaring it.
         self.control("eval", "[dets:sync(Table) || Table <- dets:all()], mnesia:sync_log().")
-        self._kill()
+        self.kill()
 
-    def _kill(self):
+    def kill(self):
         if self._server and self._server.poll() is None:
             os.killpg(self._server.pid, signal.SIGKILL)
             self._server.wait()
             wait_until(lambda: not listens(self.port))
+
+    def join(self, peer):
+        self.control("join_cluster", peer._node)
+
+    def signal(self, number):
+        os.killpg(self._server.pid, number)
 
     def restart(self):
         self.crash()
         self.start()
 
     def close(self):
-        self._kill()
+        self.kill()
         if self._epmd:
             self._epmd.kill()
             self._epmd.wait()
@@ -123,7 +133,7 @@ class RabbitServer:
 
     def control(self, *arguments):
         """Runs rabbitmqctl, and gives what it prints."""
-        command = [BIN / "rabbitmqctl", "--quiet", "--node", self._node, *arguments]
+        command = [self._programs / "rabbitmqctl", "--quiet", "--node", self._node, *arguments]
         done = subprocess.run(command, env=self._environment, cwd=self._folder, capture_output=True, text=True)
         assert done.returncode == 0, done.stdout + done.stderr
         return done.stdout

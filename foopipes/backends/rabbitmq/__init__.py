@@ -3,9 +3,9 @@
 import ssl
 from pathlib import Path
 from typing import ClassVar, Literal
-from urllib.parse import parse_qsl, unquote, urlsplit
+from urllib.parse import parse_qsl
 
-from foopipes.api import ArgumentError, Broker, Host, QueueService
+from foopipes.api import ArgumentError, Broker, Host, QueueService, ServerUrl
 from foopipes.backends.rabbitmq.layout import MAX_GROUP_BYTES, MAX_NAME_BYTES, Layout
 
 
@@ -28,7 +28,7 @@ class RabbitMq(QueueService, names="rabbitmq"):
     has_other_clients: ClassVar[bool] = True
 
     url: str = "amqp://localhost/"
-    """`amqp://user:password@host:port/vhost`, or `amqps://` for TLS."""
+    """`amqp://user:password@host:port/vhost`, or `amqps://` for TLS. For a cluster, `host:port,host:port`."""
     group: str
     """Starts the name of every queue. Replicas share it; two configs with one group take each other's messages."""
     exchange: str = "foopipes"
@@ -47,10 +47,10 @@ class RabbitMq(QueueService, names="rabbitmq"):
             raise ArgumentError(f"the exchange's name is longer than the limit of {MAX_NAME_BYTES} bytes", "exchange")
         if self.declare and not self.exchange:
             raise ArgumentError("the default exchange has no topics: name another, or set `declare: false`", "exchange")
-        _check_url(self.url)
+        self._url = _checked_url(self.url)
         self._ca_file = folder / self.ca_certs.replace("\\", "/") if self.ca_certs else None
         if self._ca_file:
-            if urlsplit(self.url).scheme != "amqps":
+            if self._url.scheme != "amqps":
                 raise ArgumentError("caCerts needs an amqps url", "ca_certs")
             try:
                 ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_verify_locations(self._ca_file)
@@ -63,11 +63,10 @@ class RabbitMq(QueueService, names="rabbitmq"):
         from foopipes.backends.rabbitmq.client import RabbitClient
         from foopipes.backends.rabbitmq.endpoint import AmqpEndpoint
 
-        if password := urlsplit(self.url).password:
-            host.secrets.add(password)
-            host.secrets.add(unquote(password))
+        for secret in self._url.secrets:
+            host.secrets.add(secret)
         layout = Layout(self.group, self.exchange, self.queue_type, self.declare)
-        self._client = RabbitClient(AmqpEndpoint(self.url, self._ca_file, self.group), layout, host)
+        self._client = RabbitClient(AmqpEndpoint(self._url, self._ca_file, self.group), layout, host)
         self._broker = RabbitBackend(self._client, self.name, host) if self.declare else RabbitBroker(self._client)
 
     @property
@@ -85,19 +84,16 @@ class RabbitMq(QueueService, names="rabbitmq"):
             await self._client.close()
 
 
-def _check_url(url: str) -> None:
-    # No message repeats the URL, since it holds a password.
+def _checked_url(written: str) -> ServerUrl:
     try:
-        parts = urlsplit(url)
-        valid = parts.scheme in ("amqp", "amqps") and parts.hostname and parts.port != 0
-    except ValueError:
-        valid = False
-    if not valid or "@" in parts.path + parts.query + parts.fragment:
+        url = ServerUrl.parse(written, {"amqp": 5672, "amqps": 5671}, several=True, path=True, query=True)
+    except ArgumentError:
         raise ArgumentError(
             "the url must be amqp://user:password@host:port/vhost or amqps://..., "
             "with any of / ? # @ in the password or the vhost percent-encoded",
             "url",
-        )
-    heartbeat = dict(parse_qsl(parts.query)).get("heartbeat", "0")
+        ) from None
+    heartbeat = dict(parse_qsl(url.query)).get("heartbeat", "0")
     if not (heartbeat.isdecimal() and int(heartbeat) < 2**16 - 1):
         raise ArgumentError("the url's heartbeat must be a whole number of seconds, or 0 for none", "url")
+    return url

@@ -4,7 +4,9 @@ import asyncio
 import base64
 import ssl
 from pathlib import Path
-from urllib.parse import parse_qsl, unquote, urlencode, urlsplit
+from urllib.parse import parse_qsl, quote, urlencode
+
+from foopipes.api import ServerUrl
 
 CONNECT_SECONDS = 5
 HEARTBEAT_SECONDS = 10
@@ -13,21 +15,35 @@ HEARTBEAT_SECONDS = 10
 class AmqpEndpoint:
     """The URL's query has the meaning that aio-pika gives it, since all three connections share it."""
 
-    def __init__(self, url: str, ca_file: Path | None, group: str) -> None:
-        parts = urlsplit(url)
-        options = {"heartbeat": str(HEARTBEAT_SECONDS), "name": f"foopipes {group}", **dict(parse_qsl(parts.query))}
-        self.url = parts._replace(query=urlencode(options)).geturl()
-        self._is_secure = parts.scheme == "amqps"
+    def __init__(self, url: ServerUrl, ca_file: Path | None, group: str) -> None:
+        options = {"heartbeat": str(HEARTBEAT_SECONDS), "name": f"foopipes {group}", **dict(parse_qsl(url.query))}
+        self.cluster = url
+        self._node = 0
+        self._query = urlencode(options)
+        self._is_secure = url.scheme == "amqps"
         self._options = options | ({"cafile": str(ca_file)} if ca_file else {})
-        self.host = parts.hostname or ""
-        self.port = parts.port or (5671 if self._is_secure else 5672)
-        self.title = f"RabbitMQ at {parts.netloc.rpartition('@')[2]}"
-        self.vhost = unquote(parts.path[1:]) or "/"
+        self.title = f"RabbitMQ at {url.shown}"
+        self.vhost = url.path[1:] or "/"
         self.name = options["name"]
         self.heartbeat = int(options["heartbeat"])
         self.mechanism = options.get("auth", "plain").upper()
-        login = f"\0{unquote(parts.username or 'guest')}\0{unquote(parts.password or 'guest')}"
+        self._sign_in = url.user or "guest", url.password or "guest"
+        login = "\0{}\0{}".format(*self._sign_in)
         self.credentials = login.encode() if self.mechanism == "PLAIN" else b""
+
+    @property
+    def address(self) -> tuple[str, int]:
+        """Of the node in use."""
+        return self.cluster.hosts[self._node]
+
+    @property
+    def url(self) -> str:
+        """Likewise."""
+        user, password, vhost = (quote(part, safe="") for part in (*self._sign_in, self.vhost))
+        return f"{self.cluster.scheme}://{user}:{password}@{self.cluster.addresses[self._node]}/{vhost}?{self._query}"
+
+    def turn_to_next_node(self) -> None:
+        self._node = (self._node + 1) % len(self.cluster.hosts)
 
     async def tls(self) -> ssl.SSLContext | None:
         """Read for each connection, so that a renewed certificate needs no restart."""

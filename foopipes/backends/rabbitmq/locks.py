@@ -10,7 +10,7 @@ from collections import defaultdict
 from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 
-from foopipes.api import Host
+from foopipes.api import Host, ServerUrl
 from foopipes.backends.rabbitmq.channel import AmqpChannel, AmqpMessage
 from foopipes.backends.rabbitmq.endpoint import HEARTBEAT_SECONDS
 from foopipes.backends.rabbitmq.layout import Layout, QueueSpec
@@ -181,7 +181,7 @@ class TokenLock:
             self._sending.cancel()
 
 
-class SharedTokenLocks(dict[tuple[str, str], TokenLock]):
+class SharedTokenLocks(dict[tuple[ServerUrl, str], TokenLock]):
     """By URL and queue. They are the daemon's, or one of two services in a group would wait for the other for ever."""
 
     def __init__(self, _: Host) -> None:
@@ -196,7 +196,7 @@ class TokenLocks:
         self, sockets: Sockets, management: Management, publisher: Publisher, layout: Layout, shared: SharedTokenLocks
     ) -> None:
         self._parts = sockets, management, publisher
-        self._url = sockets.endpoint.url
+        self._url = sockets.endpoint.cluster
         self._layout = layout
         self._shared = shared
 

@@ -1,6 +1,7 @@
 """Keeps the stream's two sockets connected. A resource alarm blocks one that publishes, so consuming has its own."""
 
 import asyncio
+import logging
 from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
 
@@ -11,6 +12,8 @@ from foopipes.backends.rabbitmq.stream import AmqpSocket
 from foopipes.backends.rabbitmq.wire import BrokerError
 
 T = TypeVar("T")
+
+log = logging.getLogger(__name__)
 
 _CONNECT, _BLOCKED = "be used", "blocked"
 _RETRY_SECONDS = 0.05
@@ -70,6 +73,22 @@ class Sockets:
             await self._open[0].wait_on_shutdown(asyncio.gather(*work, return_exceptions=True))
 
     async def _connect(self) -> None:
+        """It is down only once every node in a row has failed it."""
+        failures = 0
+        while True:
+            before = self._open
+            try:
+                await self._connect_to_node()
+            except BrokerError as error:
+                self.endpoint.turn_to_next_node()
+                failures = failures + 1 if self._open is before else 1
+                if failures == len(self.endpoint.cluster.hosts):
+                    raise
+                if self._open is not before:
+                    log.warning("%s: a node is lost, and the next is tried: %s", self.endpoint.title, error)
+                await asyncio.sleep(_RETRY_SECONDS)
+
+    async def _connect_to_node(self) -> None:
         pair = [AmqpSocket(self.endpoint, ignore), AmqpSocket(self.endpoint, self._on_blocked)]
         try:
             self._open = [await socket.open() for socket in pair]

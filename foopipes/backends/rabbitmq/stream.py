@@ -56,7 +56,7 @@ class AmqpSocket(asyncio.Protocol):
         endpoint = self._endpoint
         try:
             async with asyncio.timeout(CONNECT_SECONDS):
-                await self._loop.create_connection(lambda: self, endpoint.host, endpoint.port, ssl=await endpoint.tls())
+                await self._loop.create_connection(lambda: self, *endpoint.address, ssl=await endpoint.tls())
                 await asyncio.wait([self._opened, self.lost], return_when=asyncio.FIRST_COMPLETED)
         except OSError as error:
             self.abort(str(error) or f"it did not answer within {CONNECT_SECONDS} s")

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Sequence
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -61,11 +61,13 @@ class KafkaClient(BrokerClient):
         self._admin: Any = None
         self._producer: Any = None
         self._starts: dict[str, dict[Partition, int]] = {}
+        self._asked: set[Future[Any]] = set()
         self._last_error = ""
 
     async def check(self) -> None:
-        self._admin = self._admin or self._make(AdminClient)
-        await self._answer(self._admin.describe_cluster(request_timeout=_ANSWER_SECONDS))
+        if self._admin is None:
+            self._admin = self._make(AdminClient)
+        await self._answers({None: self._admin.describe_cluster(request_timeout=_ANSWER_SECONDS)})
         self._last_error = ""
 
     async def join(self, consumer: Consumer) -> None:
@@ -78,13 +80,17 @@ class KafkaClient(BrokerClient):
         if new:
             request = ConsumerGroupTopicPartitions(consumer.name, [TopicPartition(*p, end) for p, end in new.items()])
             with suppress(OutageError):  # a group that has members takes offsets only from them
-                await self._answer(self._admin.alter_consumer_group_offsets([request])[consumer.name])
+                await self._answers(
+                    self._admin.alter_consumer_group_offsets([request], request_timeout=_ANSWER_SECONDS)
+                )
 
     def reader(self, consumer: Consumer, receiver: Receiver) -> Reader:
         return KafkaReader(self._settings, consumer, receiver, self._starts.get(consumer.name, {}))
 
     async def publish(self, records: Sequence[Record]) -> list[Exception | None]:
-        producer = self._producer = self._producer or self._make(Producer, _PRODUCER)
+        if self._producer is None:
+            self._producer = self._make(Producer, _PRODUCER)
+        producer = self._producer
         errors: dict[int, KafkaError | None] = {}
 
         def report(index: int, error: KafkaError | None, _message: object = None) -> None:
@@ -124,7 +130,12 @@ class KafkaClient(BrokerClient):
         clients, self._admin, self._producer = [self._admin, self._producer], None, None
         if clients[1] is not None:
             clients[1].purge(blocking=False)
-        await CallThread().call(clients.clear, is_last=True)  # their destructors block
+
+        def destroy() -> None:
+            wait(self._asked.copy())  # an answer that comes to a client that is gone crashes the process
+            clients.clear()
+
+        await CallThread().call(destroy, is_last=True)
 
     async def _waiting_before(self, consumer: Consumer, ends: Ends) -> int:
         firsts = await self._offsets(consumer.topics, OffsetSpec.earliest())
@@ -133,30 +144,31 @@ class KafkaClient(BrokerClient):
 
     async def _offsets(self, topics: Sequence[str], which: Any) -> dict[Partition, int]:
         described = self._admin.describe_topics(TopicCollection(list(topics)), request_timeout=_ANSWER_SECONDS)
-        found = [await self._answer(future) for future in described.values()]
-        if not (wanted := {TopicPartition(t.name, each.id): which for t in found if t for each in t.partitions}):
+        found = (await self._answers(described)).values()
+        if not (wanted := {TopicPartition(t.name, each.id): which for t in found for each in t.partitions}):
             return {}
         options = {"isolation_level": IsolationLevel.READ_COMMITTED, "request_timeout": _ANSWER_SECONDS}
-        answers = {each: await self._answer(one) for each, one in self._admin.list_offsets(wanted, **options).items()}
-        return {(each.topic, each.partition): answer.offset for each, answer in answers.items() if answer}
+        answers = await self._answers(self._admin.list_offsets(wanted, **options))
+        return {(each.topic, each.partition): answer.offset for each, answer in answers.items()}
 
     async def _committed(self, consumer: Consumer, partitions: list[Partition]) -> dict[Partition, int]:
         if not partitions:
             return {}
         request = ConsumerGroupTopicPartitions(consumer.name, [TopicPartition(*each) for each in partitions])
         asked = self._admin.list_consumer_group_offsets([request], request_timeout=_ANSWER_SECONDS)
-        found = (await self._answer(asked[consumer.name])).topic_partitions
+        found = [each for group in (await self._answers(asked)).values() for each in group.topic_partitions]
         return {(each.topic, each.partition): each.offset for each in found if each.offset >= 0}
 
-    async def _answer(self, future: Future[Any]) -> Any:
-        """None if the topic does not exist."""
-        try:
-            return await asyncio.shield(asyncio.wrap_future(future))
-        except KafkaException as failure:
-            if (error := failure.args[0]).code() in _NO_TOPIC:
-                return None
-            self._admin.poll(0)
-            raise OutageError(self._last_error or error.str()) from None
+    async def _answers(self, futures: dict[Any, Future[Any]]) -> dict[Any, Any]:
+        """Without those about topics that do not exist."""
+        self._asked = {future for future in self._asked if not future.done()} | set(futures.values())
+        waiting = asyncio.gather(*map(asyncio.wrap_future, futures.values()), return_exceptions=True)
+        answers = dict(zip(futures, await asyncio.shield(waiting), strict=True))
+        for answer in answers.values():
+            if isinstance(answer, KafkaException) and answer.args[0].code() not in _NO_TOPIC:
+                self._admin.poll(0)
+                raise OutageError(self._last_error or answer.args[0].str())
+        return {about: answer for about, answer in answers.items() if not isinstance(answer, KafkaException)}
 
     def _make(self, kind: Any, more: dict[str, Any] | None = None) -> Any:
         try:

@@ -121,7 +121,7 @@ class KafkaReader(Reader):
 
     def _poll(self, most: int, pausing: dict[Partition, bool]) -> tuple[list[Any], dict[Partition, int]]:
         try:
-            kafka = self._kafka or self._connect()
+            kafka = self._connect() if self._kafka is None else self._kafka
             for partition, is_paused in pausing.items():
                 if (progress := self._owned.get(partition)) and progress.is_paused is not is_paused:
                     # It goes on polling while it is paused, or the group would evict it.
@@ -145,7 +145,7 @@ class KafkaReader(Reader):
         return kafka
 
     def _disconnect(self) -> None:
-        if self._kafka:
+        if self._kafka is not None:
             kafka, self._kafka = self._kafka, None
             with suppress(KafkaException):
                 kafka.close()
@@ -190,7 +190,7 @@ class KafkaReader(Reader):
 
     def _commit(self, commits: list[_Commit]) -> None:
         commits = [commit for commit in commits if commit[1].is_owned]
-        if not (commits and self._kafka):
+        if not commits or self._kafka is None:
             return
         offsets = [TopicPartition(*partition, offset or 0, metadata) for partition, _, (offset, metadata) in commits]
         try:

@@ -46,6 +46,7 @@ class NatsClient(BrokerClient):
     def __init__(self, service: BrokerService, token: str | None, credentials: Path | None, replica: str) -> None:
         self._link = Link(service, token, credentials)
         self._replica = replica.encode()
+        self._readers: dict[str, NatsReader] = {}
         self._kept_subjects: set[str] = set()
         self._listening: tuple[Client, str] | None = None
         self._numbers = itertools.count()
@@ -66,7 +67,8 @@ class NatsClient(BrokerClient):
             log.warning("no JetStream stream has the subject %r yet, so nothing comes until one is made", subject)
 
     def reader(self, consumer: Consumer, receiver: Receiver) -> Reader:
-        return NatsReader(self._link, consumer, receiver)
+        reader = self._readers[consumer.name] = NatsReader(self._link, consumer, receiver)
+        return reader
 
     async def publish(self, records: Sequence[Record]) -> list[Exception | None]:
         async with self._publishing:
@@ -129,11 +131,15 @@ class NatsClient(BrokerClient):
         return sum([_waiting(await declare(self._link, each)) for each in await durables_of(self._link, consumer)])
 
     async def has_reached(self, consumer: Consumer, ends: Ends) -> bool:
-        states = {each: await declare(self._link, each) for each in await durables_of(self._link, consumer)}
-        return all(
-            not _waiting(state) or state["ack_floor"]["stream_seq"] + 1 >= ends.get(durable, 0)
-            for durable, state in states.items()
-        )
+        reader = self._readers.get(consumer.name)
+        for durable in await durables_of(self._link, consumer):
+            state, end = await declare(self._link, durable), ends.get(durable, 0)
+            # The floor of the acknowledgements can stay behind after a redelivery.
+            is_delivered = not state["num_pending"] or state["delivered"]["stream_seq"] + 1 >= end
+            only_later_wait = state["num_ack_pending"] <= (reader.held_of(durable, end) if reader else 0)
+            if state["ack_floor"]["stream_seq"] + 1 < end and not (is_delivered and only_later_wait):
+                return False
+        return True
 
     async def lock(self, name: str) -> bool:
         async with self._locking:

@@ -121,6 +121,9 @@ class NatsReader(Reader):
                 await self._leave(pull)
         await self._answer([*unfinished, *(m.reply for pull in self._pulls.values() for m in pull.arrived)], b"-NAK")
 
+    def held_of(self, durable: Durable, start: int = 0) -> int:
+        return sum(f".{durable.path}." in reply and _sequence(reply) >= start for reply in self._receiver.held())
+
     async def _answer(self, receipts: Sequence[str], word: bytes) -> None:
         with self._link.explained():
             nats = self._link.nats
@@ -137,6 +140,8 @@ class NatsReader(Reader):
             state = await declare(self._link, durable)
             if durable not in self._pulls:
                 await self._begin(durable, state)
+            elif durable in self._receiver.ended and (missing := state["num_ack_pending"] - self.held_of(durable)) > 0:
+                await self._request(self._pulls[durable], missing)  # earlier ones may yet be delivered again
         self._look_at = self._time() + _LOOK_EVERY_SECONDS
 
     async def _begin(self, durable: Durable, state: Any) -> None:
@@ -154,8 +159,9 @@ class NatsReader(Reader):
         if state["num_pending"]:
             self._receiver.behind.add(durable)
         if self._receiver.is_ordered:
-            held = sum(f".{durable.path}." in reply for reply in self._receiver.held())
-            await self._recover(pull, state["num_ack_pending"] - held, state["delivered"]["stream_seq"])
+            await self._recover(
+                pull, state["num_ack_pending"] - self.held_of(durable), state["delivered"]["stream_seq"]
+            )
 
     async def _recover(self, pull: _Pull, missing: int, delivered: int) -> None:
         """What a dead process held comes back only after the ack wait, and must still come first."""

@@ -4,7 +4,7 @@ import asyncio
 from math import inf
 
 from foopipes.core import clock
-from foopipes.core.backend import Backend, SharedBackend
+from foopipes.core.backend import SharedBackend
 from foopipes.core.broker import Backlog
 from foopipes.core.documents import Address, Documents
 from foopipes.core.errors import OutageError
@@ -27,12 +27,7 @@ _NO_WINDOW = Failure("this window was still open when its pipeline stopped havin
 def ledger_of(environment: Environment, pipeline: str) -> Ledger:
     state = environment.host.state
     assert isinstance(state, Store)
-    return Ledger(state, pipeline, environment.router, _durable_backend(environment))
-
-
-def _durable_backend(environment: Environment) -> Backend:
-    router = environment.router
-    return router.direct if router.service.durable else environment.host.data.backend
+    return Ledger(state, pipeline, environment.router, environment.router.keeper)
 
 
 def _register(environment: Environment) -> Documents:
@@ -76,7 +71,7 @@ async def disband(environment: Environment, pipeline: str, target: str | None) -
     while ledger.head.timelines:
         await KINDS[ledger.head.kind](ledger, closed.append).close_some(inf)
         if target and ledger.head.kind == Windows.kind:
-            letters = _durable_backend(environment).dead_letters
+            letters = environment.router.letters_of(environment.router.keeper)
             await asyncio.gather(*(letters.add(_letter(target, each.message())) for each in closed))
         elif target:
             for member in (member for each in closed for member in each.members):

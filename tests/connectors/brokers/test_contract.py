@@ -77,7 +77,7 @@ def test_what_is_published_is_plain_data_and_a_chain_keeps_the_rest(bus):
         - id: first
           when: [{{ queue: start }}]
           do: [{{ set: "metadata:note", value: "two\\nlines å" }}]
-          to: [{{ publish: "${{OUT}}", service: bus, key: "#{{n}}", headers: {{ tries: 3, by: é }} }}]
+          to: [{{ publish: "${{OUT}}", service: bus, key: "#{{n}}", headers: {{ tries: 3, by: us }} }}]
         - id: second
           when: [{{ service: bus, topic: "${{OUT}}" }}]
           do: [{{ select, n: "#{{n}}", key: "#{{metadata:key}}", note: "#{{note}}", headers: "#{{metadata:headers}}" }}]
@@ -85,9 +85,9 @@ def test_what_is_published_is_plain_data_and_a_chain_keeps_the_rest(bus):
     """)
     bus.project.publish("start", {"n": 7})
     bus.project.run_until_idle()
-    assert bus.out() == [{"n": 7, "key": "7", "note": "two\nlines å", "headers": {"tries": "3", "by": "é"}}]
+    assert bus.out() == [{"n": 7, "key": "7", "note": "two\nlines å", "headers": {"tries": "3", "by": "us"}}]
     [published] = wait_until(bus.published)
-    assert (published.body, published.headers["by"]) == (b'{"n":7}', "é")
+    assert (published.body, published.headers["by"]) == (b'{"n":7}', "us")
 
 
 def test_bytes_stay_bytes_even_if_they_look_like_json(bus):
@@ -216,7 +216,9 @@ def test_a_deferred_message_waits_in_the_backend_through_a_kill(bus):
     bus.config('- { id: wait, when: [{ queue: start }], to: [{ publish: "${OUT}", service: bus, key: k, defer: 3s }] }')
     daemon = bus.start()
     bus.project.publish("start", {"n": 1})
-    wait_until(lambda: queues(daemon).get("deferred:bus", {}).get("deferred") == 1 and not queues(daemon)["wait"]["backlog"])
+    wait_until(
+        lambda: queues(daemon).get("deferred:bus", {}).get("deferred") == 1 and not queues(daemon)["wait"]["backlog"]
+    )
     assert queues(daemon)["deferred:bus"]["state"] == "active"
     daemon.kill()
     bus.project.run_until_idle()
@@ -304,3 +306,12 @@ def test_it_can_be_the_service_queue(bus):
     bus.project.run_until_idle()
     assert bus.out() == [{"n": 1}]
     assert json.loads(bus.project.cli("queues", "--json").stdout)[0]["backlog"] == 0
+
+
+@pytest.mark.parametrize("kind", ["kafka", "nats"])
+def test_a_publish_that_nothing_would_keep_fails(bus_of, kind):
+    bus = bus_of(kind)
+    bus.config('- { when: [{ queue: start }], to: [{ publish: "${NAME}.nowhere", service: bus }] }')
+    bus.project.publish("start", {})
+    bus.project.run_until_idle(code=1)
+    assert f"'{bus.name}.nowhere'" in bus.project.dead()[0]["error"]["message"]

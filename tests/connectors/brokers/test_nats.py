@@ -1,0 +1,52 @@
+import pytest
+
+from tests.support.waiting import wait_until
+
+TO_FILE = "to: [{ file: out, append: true }]"
+
+
+@pytest.fixture
+def bus(bus_of):
+    return bus_of("nats")
+
+
+def test_wildcards_match_across_streams(bus):
+    bus.server.make_topics(f"{bus.name}.deep.>")
+    shown = 'do: [{ select, topic: "#{metadata:topic}" }]'
+    bus.config(f"""
+        - {{ id: one, when: [{{ service: bus, topic: "${{NAME}}.*" }}], {shown}, to: [{{ file: one, append: true }}] }}
+        - {{ id: all, when: [{{ service: bus, topic: "${{NAME}}.>" }}], {shown}, {TO_FILE} }}
+    """)
+    for topic in bus.incoming, f"{bus.name}.deep.er":
+        bus.server.send(topic, [{}])
+    bus.project.run_until_idle()
+    assert bus.out("one") == [{"topic": bus.incoming}]
+    assert {line["topic"] for line in bus.out()} == {bus.incoming, f"{bus.name}.deep.er"}
+
+
+def test_a_consumer_that_would_give_up_on_messages_gets_its_settings_back(bus):
+    bus.config(f'- {{ id: copy, when: [{{ service: bus, topic: "${{IN}}" }}], {TO_FILE} }}')
+    bus.project.run_until_idle()
+
+    async def config_of(jetstream, **changes):
+        stream = await jetstream.find_stream_name_by_subject(bus.incoming)
+        [consumer] = await jetstream.consumers_info(stream)
+        return (await jetstream.add_consumer(stream, consumer.config, **changes) if changes else consumer).config
+
+    bus.server.with_jetstream(lambda jetstream: config_of(jetstream, ack_wait=1, max_ack_pending=5))
+    bus.project.run_until_idle()
+    config = bus.server.with_jetstream(config_of)
+    assert (config.ack_wait, config.max_deliver, config.max_ack_pending) == (12, -1, 100_000)
+
+
+def test_a_senders_id_is_shown_and_does_not_have_the_copy_dropped(bus):
+    bus.server.make_topics(both := f"{bus.name}.both.*")
+    bus.config("""
+        - when: [{ service: bus, topic: "${NAME}.both.a" }]
+          do: [{ select, id: "#{metadata:messageId}" }]
+          to: [{ publish: "${NAME}.both.b", service: bus, headers: "#{metadata:headers}" }]
+    """)
+    bus.server.send(f"{bus.name}.both.a", [{}], headers={"Nats-Msg-Id": "theirs"})
+    bus.project.run_until_idle()
+    _, copy = wait_until(lambda: bus.server.seen(both))
+    assert copy.json == {"id": "theirs"} and copy.headers["Nats-Msg-Id"] != "theirs"

@@ -1,0 +1,87 @@
+"""What is particular to S3, or to SFTP."""
+
+import asyncio
+import io
+
+import asyncssh
+import pytest
+
+from tests.connectors.remote.conftest import Far
+from tests.support.file_servers import SshServer, shared_file_server
+from tests.support.server import free_ports
+from tests.support.waiting import eventually
+
+WRITE = "- { when: [{ queue: in }], to: [{ file: a/x, service: far }] }"
+
+
+@pytest.mark.parametrize(
+    ("kind", "arguments", "reason"),
+    [
+        ("s3", {"secretKey": "wrong-secret"}, "SignatureDoesNotMatch"),
+        ("s3", {"bucket": "missing"}, "NoSuchBucket"),
+        ("sftp", {"knownHosts": "empty"}, "host key is not in knownHosts"),
+        ("sftp", {"knownHosts": "[127.0.0.1]:* {other}"}, "host key is not in knownHosts"),
+        ("sftp", {"key": "other"}, "Permission denied"),
+    ],
+)
+async def test_wrong_settings_hold_the_work_and_say_why(project, kind, arguments, reason):
+    far, other = Far(project, shared_file_server(kind)), asyncssh.generate_private_key("ssh-ed25519")
+    project.write("empty", ""), project.write("other", other.export_private_key())
+    arguments = {name: value.format(other=other.export_public_key().decode()) for name, value in arguments.items()}
+    async with project.inside(far.text(WRITE, **arguments), grace=0) as inside:
+        await inside.publish("in", {})
+        await eventually(lambda: reason in inside.engine.problems.get("far", ""))
+        assert not await inside.dead()
+    assert not far.names()
+
+
+def test_empty_keys_do_not_fall_back_on_the_machines_own(project):
+    service = '{ type: s3, bucket: b, endpoint: "http://127.0.0.1:1", accessKey: "${A:-}", secretKey: "${B:-}" }'
+    assert "neither may be empty" in project.problems(f"services: {{ far: {service} }}")[0]
+
+
+async def test_an_upload_that_is_given_up_does_not_stay_open(project):
+    far = Far(project, shared_file_server("s3"))
+
+    class Endless(io.BytesIO):
+        def read(self, size):
+            return super().read(0) or bytes(size)
+
+    async with project.inside(far.text(WRITE)) as inside:
+        with Endless(bytes(9 * 2**20)) as content:
+            written = inside.engine.project.services["far"].service.replace_from("large", content)
+            await eventually(lambda: far.server.open_uploads(far.place))
+            written.cancel()
+        await eventually(lambda: not far.server.open_uploads(far.place))
+    assert not far.names()
+
+
+async def test_a_server_without_opensshs_extensions_still_replaces_files(project):
+    server = SshServer(refused="posix-rename,fsync").start()
+    try:
+        far = Far(project, server)
+        far.put("a/x", b"old")
+        await project.settle(
+            far.text(WRITE, url=f"sftp://{server.user_name}@127.0.0.1:{server.port}/~/{far.place.rpartition('/')[2]}"),
+            1,
+        )
+        assert (far.names(), far.get("a/x")) == (["a/x"], b"1")
+    finally:
+        server.close()
+
+
+async def test_sftp_signs_in_with_a_password(project, tmp_path):
+    class Passwords(asyncssh.SSHServer):
+        def password_auth_supported(self):
+            return True
+
+        def validate_password(self, username, password):
+            return (username, password) == ("me", "p@ss/word")
+
+    key, [port] = asyncssh.generate_private_key("ssh-ed25519"), free_ports(1)
+    project.write("hosts", f"[127.0.0.1]:{port} {key.export_public_key().decode()}".replace("\n", "\r\n"))
+    options = {"server_host_keys": [key], "sftp_factory": lambda channel: asyncssh.SFTPServer(channel, bytes(tmp_path))}
+    async with asyncssh.listen("127.0.0.1", port, server_factory=Passwords, **options), asyncio.timeout(60):
+        service = f'{{ type: sftp, url: "sftp://me:p%40ss%2Fword@127.0.0.1:{port}", knownHosts: hosts }}'
+        await project.settle(f"services: {{ far: {service} }}\npipelines:\n{WRITE}", 1)
+    assert (tmp_path / "a/x").read_text() == "1"
