@@ -34,6 +34,7 @@ from foopipes.binding.python import (
 )
 from foopipes.binding.sql import SqlDialect, Statement
 from foopipes.core import clock, limits
+from foopipes.core.archive import Block, RunArchive
 from foopipes.core.arguments import BOUND, Alias, Arguments, Convert, DefaultService, Mark
 from foopipes.core.backend import Backend, DeadLetters, Lease, RunBatch, SharedBackend, TransactionalBackend
 from foopipes.core.backoff import backoff
@@ -74,7 +75,9 @@ from foopipes.core.http import HttpClient, HttpError, HttpRequest, HttpResponse,
 from foopipes.core.ids import new_id, stable_id
 from foopipes.core.item import EMPTY, MISSING, Item, Malformed, Missing
 from foopipes.core.json import decode_json, decode_json_as
+from foopipes.core.lineage import TRACEPARENT
 from foopipes.core.listening import connectable_url
+from foopipes.core.logs import current_run
 from foopipes.core.message import DeadLetter, Envelope, Failure, Message, Reply, Resume, StepRef
 from foopipes.core.numbers import NUMBER_TYPES, canonical, from_decimal, to_decimal
 from foopipes.core.outages import Outage
@@ -159,6 +162,7 @@ __all__ = [
     "ROW_FORMATS",
     "STAMP",
     "STANDARD_IMPORTS",
+    "TRACEPARENT",
     "Abort",
     "Address",
     "Alias",
@@ -169,6 +173,7 @@ __all__ = [
     "Backlog",
     "Batcher",
     "BindingError",
+    "Block",
     "BoundName",
     "Broker",
     "BrokerClient",
@@ -253,6 +258,7 @@ __all__ = [
     "RemoteFiles",
     "Reply",
     "Resume",
+    "RunArchive",
     "RunBatch",
     "RunContext",
     "RunRecord",
@@ -307,6 +313,7 @@ __all__ = [
     "compile_script",
     "connectable_url",
     "copy_json",
+    "current_run",
     "decode_json",
     "decode_json_as",
     "decode_text",

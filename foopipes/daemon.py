@@ -2,16 +2,20 @@
 
 import asyncio
 import logging
+import os
 import secrets as random_tokens
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from foopipes import backends, connectors, tasks
+from foopipes.admin.history.kept import Retention
+from foopipes.admin.history.shelves import Shelves
 from foopipes.admin.reload import Reloader
+from foopipes.admin.snapshot import remove_unfinished
 from foopipes.backends.sqlite.folder import open_data_folder
 from foopipes.config.definitions import Project
 from foopipes.config.known_pipelines import read_known
@@ -21,11 +25,14 @@ from foopipes.core.lock import FolderLock
 from foopipes.core.registry import Registry
 from foopipes.core.secrets import Secrets
 from foopipes.core.service import Host
-from foopipes.flow import aggregate, call, collect, dedupe, foreach, validate, where
+from foopipes.flow import aggregate, call, collect, correlate, dedupe, foreach, validate, where
 from foopipes.runtime.control import Control, Observer
 from foopipes.runtime.crashes import CrashJournal
 from foopipes.runtime.engine import Engine
 from foopipes.runtime.engine_control import EngineControl
+
+if TYPE_CHECKING:
+    from foopipes.admin.spans import Spans
 
 log = logging.getLogger(__name__)
 
@@ -42,6 +49,7 @@ class Settings:
     admin_port: int = 0
     grace: float = 8.0
     token: str = field(default_factory=lambda: random_tokens.token_urlsafe(32))
+    retention: Retention = field(default_factory=Retention)
 
 
 @dataclass(frozen=True)
@@ -72,7 +80,7 @@ def built_ins() -> Registry:
     registry = Registry()
     for package in tasks, backends, connectors:
         registry.add_package(package)
-    for module in aggregate, call, collect, dedupe, foreach, validate, where:
+    for module in aggregate, call, collect, correlate, dedupe, foreach, validate, where:
         registry.add_module(module)
     return registry
 
@@ -81,6 +89,21 @@ def load(config: Path, secrets: Secrets, data_folder: Path | None = None) -> Pro
     """It only reads the data folder, which need not exist."""
     known = read_known(data_folder) if data_folder else None
     return load_project(config, built_ins(), secrets, variables=admin_token.variables, known=known)
+
+
+def _spans(secrets: Secrets) -> "Spans | None":
+    if not any(os.environ.get(f"OTEL_EXPORTER_OTLP_{signal}ENDPOINT") for signal in ("", "TRACES_")):
+        return None
+    try:
+        from foopipes.admin.spans import Spans
+    except ImportError as error:
+        log.warning("no spans are sent (%s): in Foopipes' source folder, run pip install '.[otel]'", error)
+        return None
+    if os.environ.get("OTEL_EXPORTER_OTLP_PROTOCOL", "http/protobuf") != "http/protobuf":
+        log.warning(
+            "spans are sent as http/protobuf, whatever OTEL_EXPORTER_OTLP_PROTOCOL says; its usual port is 4318"
+        )
+    return Spans(secrets)
 
 
 @asynccontextmanager
@@ -95,14 +118,18 @@ async def running(
     async with AsyncExitStack() as stack:
         data = await open_data_folder(lock.folder)
         stack.push_async_callback(data.close)
+        remove_unfinished(lock.folder)
+        await Shelves(data).import_files()
         journal = CrashJournal(lock.folder / "running")
         stack.callback(journal.close)
         host = Host(project.folder, data, secrets, settings.host, settings.port)
-        engine = Engine(host, journal, grace=settings.grace)
+        if spans := _spans(secrets):
+            stack.push_async_callback(spans.close)
+        engine = Engine(host, journal, grace=settings.grace, is_timed=spans is not None)
         control = EngineControl(engine)
-        control.observers += [observer] if observer else []
+        control.observers += filter(None, (spans, observer))
         reloader = Reloader(control, built_ins())
-        admin = AdminServer(control, reloader, settings.token)
+        admin = AdminServer(control, reloader, settings.token, settings.retention)
         stack.push_async_callback(admin.close)
         stack.push_async_callback(engine.stop)
         stack.push_async_callback(reloader.close)
@@ -122,5 +149,6 @@ async def running(
             stack.callback(lock.withdraw)
             await reloader.report_left_behind()
             webhooks = f", webhooks at {host.webhook_url}" if host.webhook_url else ""
-            log.info("ready: %d pipelines, management at %s%s", len(engine.pipelines), admin_url, webhooks)
+            waiting = f"; still waiting for {', '.join(engine.problems)}" if engine.problems else ""
+            log.info("ready: %d pipelines, management at %s%s%s", len(engine.pipelines), admin_url, webhooks, waiting)
         yield Daemon(engine, control, reloader, settings, admin_url)

@@ -15,6 +15,8 @@ async def backlog_rows(engine: Control) -> list[QueueRow]:
         row["backlog"] += backlog.waiting
         row["deferred"] += backlog.deferred
         row["groups"] += backlog.groups
+        if backlog.uncounted:
+            row["uncounted"] = True
         if backlog.oldest is not None:
             row["oldestAge"] = max(row["oldestAge"] or 0.0, round(clock.now() - backlog.oldest, 3))
     return list(rows.values())

@@ -17,6 +17,7 @@ from foopipes.admin.masking.unmasking import unmasked
 from foopipes.admin.messages import queue_service
 from foopipes.admin.runs import Runs
 from foopipes.admin.shapes import (
+    DryRun,
     Edit,
     Error,
     Letter,
@@ -80,7 +81,8 @@ class DeadLetterOffice:
         secrets = secrets_for(letter.message, self._secrets)
         mask, error, message = secrets.mask, letter.error, letter.message
         position = error.position and mask(error.position)
-        return {
+        lineage, resume = message.envelope.lineage, message.envelope.resume
+        row: Letter = {
             "id": letter.id,
             "pipeline": letter.pipeline,
             "topic": mask(message.topic),
@@ -89,8 +91,28 @@ class DeadLetterOffice:
             "time": clock.iso(letter.time),
             "runId": letter.run_id,
             "replays": message.envelope.replays,
-            **payload(message.item, secrets, whole=whole),
+            "traceId": lineage.trace_id if lineage else None,
+            "correlation": list(map(mask, lineage.keys)) if lineage else [],
+            **payload(message.item, secrets, whole=whole),  # type: ignore[typeddict-item]
         }
+        if resume and resume.place:
+            row["place"] = mask(resume.place)
+        if resume and resume.layout and resume.layout.columns:
+            row["header"] = list(map(mask, resume.layout.columns))
+        return row
+
+    async def errors_of(self, ids: Collection[str]) -> dict[str, str]:
+        """Of those that are still kept."""
+        return {each.id: self.row(_without_payload(each))["error"]["message"] async for each in self._browse(ids, None)}
+
+    async def dry_run(self, id_or_prefix: str, edit: Edit, runs: Runs) -> DryRun:
+        letter = await self.get(id_or_prefix)
+        try:
+            if letter.pipeline is None:
+                raise _NotReplayableError("it has no pipeline")
+            return await runs.dry_run(letter.pipeline, await self._next_try(letter, edit), unmasked=False)
+        except (_NotReplayableError, TaskError) as error:
+            raise RefusedError(409, f"the dead letter cannot be tried: {error}") from None
 
     def steps(self, letter: DeadLetter) -> ReplaySteps:
         resume = letter.message.envelope.resume

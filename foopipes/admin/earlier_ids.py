@@ -5,7 +5,8 @@ from collections.abc import Collection, Sequence
 
 from msgspec.structs import replace
 
-from foopipes.admin.history.ledger import FILE_SUFFIX, Ledger
+from foopipes.admin.history.ledger import Ledger
+from foopipes.admin.history.shelves import Shelves
 from foopipes.config.definitions import PipelineDefinition, Project, every_step
 from foopipes.config.traits import Candidate, KnownPipeline
 from foopipes.core.service import Host
@@ -58,8 +59,8 @@ async def _ids_in_use(host: Host) -> dict[str, _Steps]:
     ids += filter(None, await data.backend.dead_letters.counts())
     ids += [id_ async for id_ in data.documents("admin:paused").keys("", "")]
     in_use = dict.fromkeys(ids, _Steps())
-    for file in sorted((data.path / "history").glob(f"*{FILE_SUFFIX}")):
-        await (ledger := Ledger(file, host.secrets)).load()
+    for name in await (shelves := Shelves(data)).listed():
+        await (ledger := Ledger(shelves, name, host.secrets)).load()
         if last := next((record for record in reversed(ledger.records) if record.tallies), None):
             in_use[last.pipeline] = frozenset((step.address, step.task) for step in last.tallies[0].steps)
     return in_use

@@ -17,7 +17,8 @@ Trouble = Callable[[], str | None]
 def broker_trouble(engine: Control) -> str | None:
     """A full disk is left out, since dropping and purging are its cure."""
     services = (definition.service for definition in engine.project.services.values())
-    return next((s.problem for s in services if isinstance(s, QueueService) and s.replicated and s.problem), None)
+    keepers = (each for each in services if isinstance(each, QueueService) and each.replicated and not each.is_stream)
+    return next((keeper.problem for keeper in keepers if keeper.problem), None)
 
 
 @asynccontextmanager

@@ -11,9 +11,9 @@ from foopipes.admin.history.records import keep_first_reports
 from foopipes.admin.history.shared import SharedHistory
 from foopipes.admin.listing.paging import gently, page_of
 from foopipes.admin.listing.rsql import Filter
-from foopipes.admin.masking.payloads import as_json, masked, shown_effect
+from foopipes.admin.masking.payloads import as_json, masked, payload, shown_effect
 from foopipes.admin.reach import within_reach
-from foopipes.admin.shapes import DryRun, ListQuery, Outputs, Page, RefusedError, Run
+from foopipes.admin.shapes import DryRun, ListQuery, Outputs, Page, RefusedError, Run, StepNow, StepOutput, StepPlace
 from foopipes.core import clock
 from foopipes.core.ids import new_id
 from foopipes.core.item import Item
@@ -37,16 +37,33 @@ class Runs:
     async def page(self, pipeline: str | None, query: ListQuery) -> Page[Run]:
         """Newest first."""
         wanted = Filter(query.ql, Run.__annotations__) if query.ql else None
-        ledgers = await self._history.loaded(pipeline)
-        own = [*(record for ledger in ledgers for record in ledger.records), *self._running(pipeline)]
-        records = await self._shared.with_others(own, pipeline)
+        records = await self.records(pipeline)
         records.sort(key=lambda record: record.started_at or record.finished_at or float("inf"))
         records.reverse()
         if wanted is None:
-            return await page_of(gently(records), query, self._row_for_list, len(records))
+            return await page_of(gently(records), query, self.row_for_list, len(records))
         row = _plain_fields if wanted.fields <= {"id", "pipeline", "status"} else self._row
         found = (record async for record in gently(records) if wanted.matches(row(record)))
-        return await page_of(found, query, self._row_for_list)
+        return await page_of(found, query, self.row_for_list)
+
+    async def records(self, pipeline: str | None = None) -> list[RunRecord]:
+        """The queued, the running and the recent."""
+        ledgers = await self._history.loaded(pipeline)
+        own = [*(record for ledger in ledgers for record in ledger.records), *self._running(pipeline)]
+        return await self._shared.with_others(own, pipeline)
+
+    async def step_now(self, run_id: str, position: str) -> StepNow:
+        """One that was itself edited is taken to be the new step that stands in its place."""
+        then = [step for tally in (await self._find(run_id)).tallies for step in tally.steps]
+        was = next((step for step in then if f"{position} ".startswith(f"{step.position} ")), None)
+        now = self._engine.steps.get(was.pipeline, ()) if was else ()
+        marks = {step.mark for step in then}
+        same = [step for step in now if was and step.mark == was.mark]
+        new = [step for step in now if was and step.mark not in marks and step.task == was.task]
+        found = same or [
+            s for s in new if was and (s.position == was.position or (was.mark and s.address == was.address))
+        ]
+        return StepNow(step=cast(StepPlace, found[0].to_json()) if found else None)
 
     async def get(self, run_id: str) -> Run:
         return self._row(await self._find(run_id))
@@ -71,7 +88,11 @@ class Runs:
 
     async def enqueue(self, pipeline: str, message: Message) -> RunRecord:
         """Sends the message to one pipeline, as a run that has its id and its record while it waits."""
-        record = RunRecord(new_id(), pipeline, message.envelope.trigger or message.topic, "queued", invoked_by=_CALLER)
+        record = RunRecord(
+            new_id(), pipeline, message.envelope.trigger or message.topic, "queued", None, _CALLER, message.id
+        )
+        if message.envelope.lineage:
+            record.inherit(message.envelope.lineage)
         message = replace(message, envelope=replace(message.envelope, run_id=record.id, invoked_by=_CALLER))
         written: asyncio.Future[None] = self._engine.send(
             message, pipeline, lambda outcome: self._settled_elsewhere(record, written, outcome)
@@ -92,14 +113,15 @@ class Runs:
         engine = self._engine
         if engine.is_paused(pipeline):
             raise RefusedError(409, f"the pipeline {pipeline!r} is paused")
-        outcome = await engine.call(pipeline, _invocation(data), outputs=True)
+        outcome = await engine.call(pipeline, invocation(data), outputs=True)
         return self._outputs(outcome.record, outcome.outputs, unmasked)
 
-    async def dry_run(self, pipeline: str, data: Any, *, unmasked: bool) -> DryRun:
-        record, outputs, effects, has_code = await self._engine.dry_run(pipeline, _invocation(data))
+    async def dry_run(self, pipeline: str, message: Message, *, unmasked: bool) -> DryRun:
+        record, outputs, effects, has_code, between = await self._engine.dry_run(pipeline, message)
         secrets = self._engine.host.secrets.including(record.secrets)
         shown = [shown_effect(effect, secrets) for effect in effects]
-        return DryRun(**self._outputs(record, outputs, unmasked), effects=shown, hasCode=has_code)
+        left = [cast(StepOutput, {**step.to_json(), **payload(item, secrets, whole=False)}) for step, item in between]
+        return DryRun(**self._outputs(record, outputs, unmasked), effects=shown, stepOutputs=left, hasCode=has_code)
 
     def _outputs(self, record: RunRecord, items: list[Item], unmasked: bool) -> Outputs:
         secrets = self._engine.host.secrets.including(record.secrets)
@@ -130,17 +152,20 @@ class Runs:
         for record in await self._shared.with_others(list(own), None):
             if record.id == run_id:
                 return record
+        for entry in await self._history.kept.find([run_id], 1):
+            if entry.run and entry.run.id == run_id:
+                return entry.run
         raise RefusedError(404, f"there is no run {run_id!r} among those that this process keeps")
 
     def _row(self, record: RunRecord) -> Run:
         return cast(Run, masked_record(record, self._engine.host.secrets).to_json())
 
-    def _row_for_list(self, record: RunRecord) -> Run:
+    def row_for_list(self, record: RunRecord) -> Run:
         keep_first_reports(record := replace(record), REPORTS_IN_A_LIST)
         return self._row(record)
 
 
-def _invocation(data: Any) -> Message:
+def invocation(data: Any) -> Message:
     return Message(new_id(), _TRIGGER, Item(data), clock.now(), Envelope(invoked_by=_CALLER))
 
 

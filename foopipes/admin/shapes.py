@@ -190,11 +190,20 @@ class Error(TypedDict):
     position: str | None
 
 
+class Wait(StepPlace):
+    since: Instant
+
+
 class Run(TypedDict):
     id: str
     pipeline: str
     trigger: str
     invokedBy: str | None
+    messageId: str | None
+    parentRunId: str | None
+    traceId: str
+    correlation: list[str]
+    deadLetters: list[str]
     status: Status
     startedAt: Instant | None
     finishedAt: Instant | None
@@ -210,6 +219,54 @@ class Run(TypedDict):
     destinationAddress: NotRequired[str]
     fileName: NotRequired[str]
     fileHash: NotRequired[str]
+    waitingAt: NotRequired[Wait]
+
+
+class StepQuery(Struct):
+    position: Annotated[str, Meta(description="Of a step, as the run had it.")] = ""
+
+
+class StepNow(TypedDict):
+    """Null if an edit has taken the step away."""
+
+    step: StepPlace | None
+
+
+class TraceQuery(Struct):
+    key: Annotated[str, Meta(description="A value of `correlate`, or the id of a trace, run or dead letter.")] = ""
+
+
+class TracedLetter(TypedDict):
+    """Unless it `waits`, it was replayed or dropped."""
+
+    id: str
+    runId: str
+    waits: bool
+    error: str | None
+
+
+MessageState = Literal["waiting", "deferred", "gathering", "counted", "published", "unknown"]
+
+
+class TracedMessage(TypedDict):
+    """One that the run `runId` sent, and that has no run of its own."""
+
+    runId: str | None
+    messageId: str
+    topic: str
+    pipeline: str | None
+    state: MessageState
+    time: Instant
+    due: Instant | None
+
+
+class Trace(TypedDict):
+    """Runs are oldest first. If `truncated`, the oldest are left out."""
+
+    runs: list[Run]
+    letters: list[TracedLetter]
+    messages: list[TracedMessage]
+    truncated: bool
 
 
 class Effect(TypedDict):
@@ -227,13 +284,6 @@ class Outputs(TypedDict):
     outputs: list[Any]
 
 
-class DryRun(Outputs):
-    """With `hasCode`, the run had scripts or modules, which did run."""
-
-    effects: list[Effect]
-    hasCode: bool
-
-
 class Payload(TypedDict):
     """`binary` data is shown as text, or as `{base64}`. If `truncated`, only the start is here."""
 
@@ -243,7 +293,21 @@ class Payload(TypedDict):
     truncated: bool
 
 
+class StepOutput(Payload, StepPlace):
+    """One of the first ten that left a step."""
+
+
+class DryRun(Outputs):
+    """With `hasCode`, the run had scripts or modules, which did run."""
+
+    effects: list[Effect]
+    stepOutputs: list[StepOutput]
+    hasCode: bool
+
+
 class Letter(Payload):
+    """An item that was set aside has its `place` in the input, and a row that could not be read its file's `header`."""
+
     id: str
     pipeline: str | None
     topic: str
@@ -252,6 +316,10 @@ class Letter(Payload):
     time: Instant
     runId: str | None
     replays: int
+    traceId: str | None
+    correlation: list[str]
+    place: NotRequired[str]
+    header: NotRequired[list[str]]
 
 
 class ReplaySteps(TypedDict):
@@ -296,8 +364,11 @@ class Waiting(TypedDict):
 
 
 class QueueRow(Waiting):
+    """If `uncounted`, a broker that it reads is down, and may hold more."""
+
     pipeline: str
     state: Literal["active", "paused", "disabled", "removed"]
+    uncounted: NotRequired[bool]
 
 
 class PipelineStats(TypedDict):
@@ -308,6 +379,8 @@ class PipelineStats(TypedDict):
     paused: bool
     running: int
     runs: dict[str, int]
+    calls: dict[str, int]
+    answersWebhooks: bool
     seconds: float
     retries: int
     failedItems: int
@@ -319,6 +392,7 @@ class PipelineStats(TypedDict):
 class Stats(TypedDict):
     time: Instant
     pipelines: list[PipelineStats]
+    leftBehind: list[QueueRow]
     unrouted: int | None
     deadLetters: int | None
 
@@ -338,7 +412,7 @@ class FlowNode(TypedDict):
 class FlowEdge(TypedDict):
     source: str
     target: str
-    kind: Literal["triggers", "publishes", "awaits", "calls", "uses"]
+    kind: Literal["triggers", "publishes", "awaits", "calls", "uses", "reads"]
 
 
 class Flow(TypedDict):

@@ -87,6 +87,8 @@ class _PathBinding(Binding):
             selector.warn_of_letter_case(item, run)
             return None if value is MISSING else value
         missing = f"the field {selector.path.written} is missing" if self._source.bound else "the field is missing"
+        if type(item.data) is bytes and item.last_json is MISSING:
+            missing += ", as the data is bytes that are not JSON"
         cause = selector.case_mismatch(item, run) or missing + selector.fields_there(item)
         raise BindingError(f"{self.written} has no value: {cause}")
 

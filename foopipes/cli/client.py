@@ -104,7 +104,7 @@ class Client:
 
 def with_client(config: Path, data_dir: Path | None, work: Callable[[Client], T]) -> T:
     with closing(FolderLock(data_folder(config, data_dir))) as lock:
-        client = _daemon_or_lock(lock)
+        client = daemon_or_lock(lock)
         return work(client) if client else _directly(config, lock, work)
 
 
@@ -126,12 +126,12 @@ def daemon_client(config: Path, data_dir: Path | None) -> Client:
     folder = data_folder(config, data_dir)
     if folder.is_dir():
         with closing(FolderLock(folder)) as lock:
-            if client := _daemon_or_lock(lock):
+            if client := daemon_or_lock(lock):
                 return client
     raise FoopipesError(f"no daemon is running on the data folder {folder}; start one with `foopipes run`")
 
 
-def _daemon_or_lock(lock: FolderLock) -> Client | None:
+def daemon_or_lock(lock: FolderLock) -> Client | None:
     """Waits while the folder's owner is a daemon that is starting or stopping, or another command."""
     deadline = time.monotonic() + _PATIENCE_SECONDS
     while not lock.try_acquire("command"):

@@ -23,7 +23,7 @@ def queues(context: click.Context, as_json: bool, config: Path, data_dir: Path |
     if as_json:
         print_json_list(found)
         return
-    rows = [(q["pipeline"], q["state"], q["backlog"], q["deferred"], q["groups"], _age(q["oldestAge"])) for q in found]
+    rows = [(q["pipeline"], q["state"], _backlog(q), q["deferred"], q["groups"], _age(q["oldestAge"])) for q in found]
     print_table(("PIPELINE", "STATE", "BACKLOG", "DEFERRED", "GROUPS", "OLDEST"), rows, "no pipelines")
 
 
@@ -56,6 +56,10 @@ def _given(name: str) -> Any:
     assert context.parent
     typed_here = context.get_parameter_source(name) is click.core.ParameterSource.COMMANDLINE
     return (context if typed_here else context.parent).params[name]
+
+
+def _backlog(row: Any) -> str:
+    return f"{row['backlog']}{'+' if row.get('uncounted') else ''}"
 
 
 def _age(seconds: float | None) -> timedelta | None:

@@ -13,6 +13,7 @@ from pathlib import Path
 import click
 
 from foopipes import daemon
+from foopipes.admin.history.kept import Retention
 from foopipes.cli.logs import start_logging
 from foopipes.cli.loop import run_loop
 from foopipes.cli.options import config_argument, data_dir_option, data_folder, option, seconds_or_number
@@ -23,6 +24,7 @@ from foopipes.config.nodes import ConfigError
 from foopipes.core import admin_token, limits
 from foopipes.core.errors import FoopipesError
 from foopipes.core.lock import FolderLock
+from foopipes.core.quantities import parse_size
 from foopipes.core.secrets import Secrets
 
 log = logging.getLogger(__name__)
@@ -56,6 +58,8 @@ def validate(config: Path, data_dir: Path | None) -> None:
 @option("--admin-host", default="127.0.0.1", help="Where management listens.")
 @option("--admin-port", type=_PORT, help="The management port.  [default: 5001; with --until-idle, a free one]")
 @option("--grace", type=seconds_or_number, default="8s", metavar="DURATION", help="For runs to finish on a stop.")
+@option("--history", type=seconds_or_number, default="30d", metavar="DURATION", help="To keep failed and keyed runs.")
+@option("--history-size", type=parse_size, default="1GB", metavar="SIZE", help="Past this, the oldest of those go.")
 @option("--log-level", type=_LEVELS, default="info")
 @option("--log-format", type=click.Choice(["text", "json"], case_sensitive=False), default="text")
 def run(
@@ -67,6 +71,8 @@ def run(
     admin_host: str,
     admin_port: int | None,
     grace: float,
+    history: float,
+    history_size: int,
     log_level: str,
     log_format: str,
 ) -> None:
@@ -78,6 +84,7 @@ def run(
         log.warning("%s: %s", warning.position, warning.message)
     admin_port = admin_port if admin_port is not None else 0 if until_idle else 5001
     settings = daemon.Settings("until-idle" if until_idle else "serve", host, port, admin_host, admin_port, grace)
+    settings = replace(settings, retention=Retention(history, history_size))
     if token := admin_token.variables.get(admin_token.NAME):
         settings = replace(settings, token=token)
     with closing(FolderLock(data_folder(config, data_dir))) as lock:

@@ -16,7 +16,7 @@ from foopipes.config.sources import Documents
 from foopipes.config.traits import Identities
 from foopipes.core.arguments import Arguments, Mark, Namespaces
 from foopipes.core.bound import Bound
-from foopipes.core.broker import StartAt
+from foopipes.core.broker import BodyFormat, StartAt
 from foopipes.core.code import Code
 from foopipes.core.keys import KeyAccess
 from foopipes.core.quantities import Duration, Period
@@ -82,6 +82,8 @@ class PipelineOptions(Arguments):
     """Runs at once in this process, calls too. Unwritten: 64, or 1 on a schedule or if it sets a fixed store key."""
     order_by: Annotated[Any, Mark.KEY] = None
     """A binding. Runs with the same value go one at a time, in arrival order."""
+    correlate: Annotated[Any, Mark.KEY] = None
+    """A binding, or a list of them: the run's business key, by which `foopipes trace` finds it and what follows."""
     debounce: Annotated[Period | None, Mark.FIXED] = None
     """A burst of messages becomes one run, of the last, once they pause this long."""
     continue_on_error: Annotated[bool, Mark.FIXED] = False
@@ -103,6 +105,8 @@ class TriggerOptions(Arguments):
     """A RabbitMQ queue that someone else declared."""
     from_: StartAt | None = None
     """On Kafka, NATS, Redis and MQTT: whether a new subscriber begins at the oldest message, or after the newest."""
+    format: BodyFormat | None = None
+    """How to read what a broker's other clients send, whatever its content type."""
 
 
 @dataclass(frozen=True)
@@ -112,6 +116,7 @@ class When:
     existing_queue: str | None
     position: Position
     from_end: bool = False
+    format: BodyFormat | None = None
 
 
 @dataclass(frozen=True)
@@ -193,6 +198,7 @@ class PipelineDefinition:
     """Differs whenever it could behave differently."""
     from_api: bool = False
     gathering: Gathering | None = None
+    correlate: tuple[Bound[Any], ...] = ()
 
     @property
     def name(self) -> str:

@@ -8,7 +8,7 @@ from itertools import combinations
 from pathlib import Path
 from typing import Any, cast
 
-from foopipes.config.arguments import Loaded, Reader
+from foopipes.config.arguments import ANY, Loaded, Reader
 from foopipes.config.constants import note_bindings_in_code, take_constants_read
 from foopipes.config.definitions import (
     DEFAULT_SEMAPHORE,
@@ -28,6 +28,7 @@ from foopipes.config.scalars import as_written
 from foopipes.config.services import Services
 from foopipes.config.steps import ChainReader
 from foopipes.config.traits import Candidate, Identities, KnownPipeline, traits_of
+from foopipes.core.bound import Bound
 from foopipes.core.errors import TaskError
 from foopipes.core.queue import QueueService
 from foopipes.core.registry import Registry
@@ -49,6 +50,7 @@ class _Head:
     """The values of the variables and constants in it."""
     from_api: bool
     gathering: Gathering | None
+    correlate: tuple[Bound[Any], ...]
 
 
 @dataclass(frozen=True)
@@ -99,8 +101,19 @@ class PipelineReader:
         gathering = None
         with suppress(ReportedError):
             gathering = self._gathering(node, triggers)
+        correlate = tuple(self._correlation_keys(node)) if "correlate" in options.given else ()
         inputs = (*used, *take_constants_read(self.reader.namespaces))
-        return _Head(node, options, tuple(triggers), inputs, from_api, gathering)
+        return _Head(node, options, tuple(triggers), inputs, from_api, gathering, correlate)
+
+    def _correlation_keys(self, pipeline: Table) -> Iterator[Bound[Any]]:
+        """Each by itself, so that one that a message lacks leaves the others."""
+        for node in members(pipeline.get("correlate")):
+            with suppress(ReportedError):
+                if not isinstance(key := self.reader.value(node, ANY, "correlate"), Bound) or key.reads:
+                    self.reader.problems.fail(
+                        node.position, 'correlate: it must be a binding of the data, such as "#{id}"'
+                    )
+                yield key
 
     def _check_overlaps(self, triggers: Sequence[When]) -> None:
         for first, second in combinations(triggers, 2):
@@ -143,8 +156,8 @@ class PipelineReader:
                 if isinstance(options.service, QueueService) and options.service.is_stream:
                     fail(position, f"name a topic too, as in {{ service: {options.service.name}, topic: orders }}")
                 fail(position, f"{named}name a trigger service, or a topic as in {{ queue: orders }}")
-            if options.from_:
-                fail(position, f"`from` is for a topic, and {options.service.name!r} is a trigger")
+            if options.from_ or options.format:
+                fail(position, f"`from` and `format` are for a topic, and {options.service.name!r} is a trigger")
             return When(options.service, None, None, position)
         try:
             service = self.services.find(options.service.name if options.service else "queue", QueueService)
@@ -158,7 +171,10 @@ class PipelineReader:
             fail(position, f"existingQueue is for RabbitMQ; on {service.name!r}, name a `topic`")
         if options.from_ and not service.is_stream:
             fail(position, f"`from` needs a broker that keeps earlier messages, and {service.name!r} is none")
-        return When(service, topic, options.existing_queue, position, (options.from_ or service.starts_at) == "end")
+        if options.format and not service.has_other_clients:
+            fail(position, f"`format` is for what a broker's other clients send, and {service.name!r} has none")
+        from_end = (options.from_ or service.starts_at) == "end"
+        return When(service, topic, options.existing_queue, position, from_end, options.format)
 
     def _check_ids(self, heads: Sequence[_Head], identities: Identities) -> None:
         """What they would be with nothing remembered must be right too, or the config would not load everywhere."""
@@ -207,6 +223,7 @@ class PipelineReader:
             ),
             from_api=head.from_api,
             gathering=head.gathering,
+            correlate=head.correlate,
         )
 
 

@@ -8,6 +8,7 @@ from typing import Any
 
 from msgspec import Struct
 
+from foopipes.core.archive import RunArchive
 from foopipes.core.broker import Broker, Outgoing, Packet, Sink
 from foopipes.core.documents import Change, Documents
 from foopipes.core.message import DeadLetter, Reply
@@ -114,6 +115,7 @@ class RunBatch(Struct, frozen=True):
 class SharedBackend(TransactionalBackend):
     """One through which replicas also share pauses, pipelines that were made through the API, and history."""
 
+    kept_runs: RunArchive
     delivering: asyncio.Event
     """While it is clear, sources take no more. A replica clears it until it knows what is paused."""
 

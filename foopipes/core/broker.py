@@ -14,6 +14,7 @@ from foopipes.core.errors import UnroutedError
 KEY_HEADER = "foopipes-key"
 """Carries a message's key wherever there is no place for one."""
 
+BodyFormat = Literal["json", "text", "binary"]
 StartAt = Literal["start", "end"]
 TagFilter = Callable[[Any], bool] | None
 
@@ -151,6 +152,8 @@ class Backlog(Struct, frozen=True):
     """When the oldest waiting message was published, where known."""
     groups: int = 0
     """Open batches, windows or joins. They are in `state`, so no broker counts them."""
+    uncounted: bool = False
+    """Its broker is down, and may hold any number."""
 
 
 class Broker(Sink):

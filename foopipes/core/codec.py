@@ -12,6 +12,7 @@ from foopipes.core.json import decode_json, decode_json_as, encode_json
 from foopipes.core.message import PLAIN, DeadLetter, Envelope, Failure, Message, Reason
 
 FORMAT_VERSION = 1
+_CURRENT = b'{"v":%d,' % FORMAT_VERSION
 
 
 class _Versioned(Struct):
@@ -84,7 +85,8 @@ def unpack_message(message_id: str, topic: str, time: float, data: Any, context:
     if context is None:
         return Message(message_id, topic, Item(data), time)
     try:
-        _check_version(context)
+        if not context.startswith(_CURRENT):
+            _check_version(context)
         stored: _Context = decode_json_as(context, _Context)
     except (msgspec.DecodeError, RecursionError) as error:
         raise FoopipesError(f"the message's Foopipes context cannot be read: {error}") from None

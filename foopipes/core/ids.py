@@ -10,7 +10,9 @@ from foopipes.core.json import encode_canonical
 from foopipes.core.numbers import Exact, canonical, exact_numbers
 
 _process = os.urandom(10).hex()
-_counter = itertools.count(16**11)
+_counter = itertools.count(
+    16**11 + int.from_bytes(os.urandom(5))
+)  # so that the ends of ids differ between processes too
 
 
 def new_id() -> str:

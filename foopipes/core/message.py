@@ -8,6 +8,7 @@ from msgspec import UNSET, Struct, UnsetType, field
 from foopipes.core import clock
 from foopipes.core.ids import digest, stable_id
 from foopipes.core.item import Item, RowLayout
+from foopipes.core.lineage import Lineage
 
 
 class Failure(Struct, frozen=True):
@@ -129,6 +130,7 @@ class Envelope(Struct, frozen=True, omit_defaults=True):
     """It only says that its queue has been read up to its time."""
     unreadable: str | None = None
     """Why its body could not be read when it was taken in from another broker."""
+    lineage: Lineage | None = None
 
 
 PLAIN = Envelope()

@@ -19,6 +19,8 @@ class QueueService(Service, ABC):
     durable: ClassVar[bool] = True
     is_stream: ClassVar[bool] = False
     """Whether it only carries messages, to whoever may read them. It then has no `await` and no `existingQueue`."""
+    has_headers: ClassVar[bool] = True
+    """If not, other clients would see a message's lineage among its data, so it goes along only if it matters."""
     is_relayed: ClassVar[bool] = False
     """Whether its messages must be taken into the backend at once, because it cannot hold them for a slow run."""
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, Protocol, Self, TypeVar
 
+from foopipes.core.archive import RunArchive
 from foopipes.core.arguments import Arguments
 from foopipes.core.backend import Backend
 from foopipes.core.documents import Documents
@@ -26,12 +27,17 @@ class DataFolder(ABC):
 
     path: Path
     backend: Backend
+    kept_runs: RunArchive
     problem: str | None = None
     """Why it cannot be written now. Writes wait meanwhile."""
 
     @abstractmethod
     def documents(self, namespace: str) -> Documents:
         """A store of its own for each name. Names with a colon are free for the daemon and for triggers."""
+
+    async def copy_to(self, file: Path) -> None:
+        """The database as it is at one moment, while work goes on."""
+        raise NotImplementedError
 
     @abstractmethod
     async def close(self) -> None: ...

@@ -27,6 +27,14 @@ T = TypeVar("T")
 Keep = Literal["max", "min"]
 
 RUN_METADATA = ("topic", "messageId", "itemId", "runId", "pipelineId", "now")
+CORRELATION = "correlation"
+
+
+def as_correlation(keys: tuple[str, ...]) -> Any:
+    """As `metadata:correlation` gives them."""
+    return MISSING if not keys else keys[0] if len(keys) == 1 else list(keys)
+
+
 """The names that every item's metadata has."""
 
 
@@ -118,7 +126,16 @@ class RunContext(ABC):
                 return self.record.pipeline
             case "now":
                 return clock.iso(clock.now())
+            case "traceId":
+                return self.record.trace_id
+            case "correlation":
+                return as_correlation(self.keys_of(item))
         return item.system_metadata.get(name, MISSING)
+
+    def keys_of(self, item: Item) -> tuple[str, ...]:
+        """Its business keys: those that `correlate` gave it, or else the run's."""
+        own = item.system_metadata.get(CORRELATION)
+        return self.record.keys if own is None else (own,) if type(own) is str else tuple(own)
 
     def metadata(self, item: Item) -> dict[str, Any]:
         """The whole `metadata` namespace."""

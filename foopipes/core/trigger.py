@@ -77,6 +77,11 @@ class Trigger(Service, ABC):
     """Whether its pipelines default to one run at a time."""
 
     @property
+    def has_callers(self) -> bool:
+        """Whether someone waits for each run, and is refused while the pipeline is paused."""
+        return False
+
+    @property
     def failed_calls(self) -> Literal["answered", "kept", "newest"]:
         """Of an `Outlet.call` that fails: only its caller hears, or each is a dead letter, or the newest is."""
         return "answered"

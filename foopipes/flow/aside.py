@@ -34,7 +34,12 @@ async def item_letter(failed: StepFailure, step: StepRef, run: Run, unread: Unre
         cursors=await cursors_to_carry(item, run),
     )
     envelope = Envelope(
-        cause.trigger, quiet=cause.quiet, replays=cause.replays, upstream_replays=cause.upstream_replays, resume=resume
+        cause.trigger,
+        quiet=cause.quiet,
+        replays=cause.replays,
+        upstream_replays=cause.upstream_replays,
+        resume=resume,
+        lineage=record.onward(run.keys_of(item)),
     )
     kept = Item(item.data, item.metadata, item.system_metadata, item.last_json)
     message = replace(run.message, item=kept, envelope=envelope)

@@ -3,6 +3,7 @@
 import asyncio
 from collections import deque
 from collections.abc import AsyncIterator, Awaitable
+from functools import partial
 from typing import Annotated, Any, NamedTuple
 
 from msgspec.structs import replace
@@ -14,6 +15,7 @@ from foopipes.core.item import Item
 from foopipes.core.message import Resume
 from foopipes.core.task import Outputs, RunContext, Setup, Task
 from foopipes.flow.claims import hold, release
+from foopipes.flow.correlate import evaluate_keys, with_keys
 from foopipes.flow.failure import NestedError, RunFailure
 from foopipes.flow.pending import PendingWork
 from foopipes.flow.run import Run, Runnable
@@ -119,12 +121,19 @@ def _called_run(call: _Call, item: Item, run: Run, outputs: _Outputs) -> Run:
 
 
 async def _called_outputs(call: _Call, item: Item, run: Run, resume: Resume | None = None) -> AsyncIterator[Item]:
-    outputs = _Outputs()
+    if paused := run.surroundings.paused_for(run, call.callee.id):
+        await paused
+    outputs, definition = _Outputs(), call.callee.definition
     called = _called_run(call, item, run, outputs)
+    if definition.correlate and not resume:
+        item = called.given = with_keys(
+            item, evaluate_keys(definition.correlate, item, called, str(definition.node.position)), run
+        )
     if resume:
         called.given = replace(item, fanout_path=item.fanout_path[:-1])
     task = asyncio.create_task(call.callee.execute(item, called, resume))
     task.add_done_callback(lambda _: outputs.ready.set())
+    task.add_done_callback(partial(_count, run, call.callee.id))
     run.surroundings.waits.add(run.node, task, lambda: (called.node,), Firmness.OUTCOME)
     try:
         finished = False
@@ -153,6 +162,14 @@ async def _called_outputs(call: _Call, item: Item, run: Run, resume: Resume | No
             called.pending.close(spared=item.claims)
             for unused in outputs.held:
                 release(unused, False)
+
+
+def _count(run: Run, pipeline: str, task: asyncio.Task[None]) -> None:
+    if not task.cancelled():
+        error = task.exception()
+        run.surroundings.count_call(
+            pipeline, "aborted" if isinstance(error, Abort) else "failed" if error else "completed"
+        )
 
 
 async def _ended(task: asyncio.Task[None]) -> None:

@@ -1,10 +1,12 @@
 """Compiles lists of steps to stages, each of which calls the next."""
 
+from collections import Counter
 from collections.abc import Awaitable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from foopipes.config.definitions import Chain, Step, every_step, in_place
+from foopipes.core.ids import stable_id
 from foopipes.core.item import Item
 from foopipes.core.record import StepInfo
 from foopipes.core.task import Tap
@@ -23,6 +25,13 @@ def _collectors(steps: Sequence[Step]) -> Iterator[Step]:
         if isinstance(step.task.fixed, Collector):
             yield step
         yield from _collectors(step.nested_chains.get("otherwise", ()))
+
+
+def _infos(pipeline: str, steps: Sequence[Step]) -> Iterator[StepInfo]:
+    earlier: Counter[str] = Counter()
+    for step in every_step(steps):
+        earlier[written := f"{step.address.partition('.')[0]} {step.name} {step.written}"] += 1
+        yield StepInfo(pipeline, step.address, step.name, str(step.position), stable_id(written, earlier[written])[:8])
 
 
 @dataclass(frozen=True)
@@ -46,11 +55,16 @@ class CompiledChain:
 
 class ChainCompiler:
     def __init__(
-        self, pipeline: str, steps: Sequence[Step], config: Mapping[str, Any], taps: list[Tap], stand_in: StandIn | None
+        self,
+        pipeline: str,
+        steps: Sequence[Step],
+        config: Mapping[str, Any],
+        taps: list[Tap],
+        stand_in: StandIn | None,
+        is_timed: bool,
     ) -> None:
-        self.infos = tuple(
-            StepInfo(pipeline, step.address, step.name, str(step.position)) for step in every_step(steps)
-        )
+        self.infos = tuple(_infos(pipeline, steps))
+        self._is_timed = is_timed
         self.steps: dict[str, CompiledStep] = {}
         self.nested: dict[tuple[str, str], CompiledChain] = {}
         """By the step's address and the argument's name."""
@@ -79,7 +93,7 @@ class ChainCompiler:
             compiled = CompiledStep(
                 step, self.infos[number], number, following, self._taps, isolable=isolable, stand_in=self._stand_in
             )
-            compiled.compile(else_, self._config, side_by_side=side_by_side)
+            compiled.compile(else_, self._config, side_by_side=side_by_side, is_timed=self._is_timed)
             self.steps[step.address] = compiled
             for name, chain in step.nested_chains.items():
                 if name == "otherwise":

@@ -41,7 +41,10 @@ class CompiledPipeline:
         taps: list[Tap],
         guard: Guard,
         stand_in: StandIn | None = None,
+        *,
+        is_timed: bool = False,
     ) -> None:
+        """With `is_timed`, a run whose record asks for it notes when items come to each step."""
         self.guard = guard
         self.places: Places | None = None
         self.definition = definition
@@ -52,7 +55,7 @@ class CompiledPipeline:
         self.cursor_reads = cursor_reads(definition)
         self.handles_failure = bool(sections["error"] or self._timeout)
         compiler = ChainCompiler(
-            self.id, [step for name in SECTIONS for step in sections[name]], config, taps, stand_in
+            self.id, [step for name in SECTIONS for step in sections[name]], config, taps, stand_in, is_timed
         )
         self._to = compiler.side_by_side(sections["to"])
         self._chain = compiler.chain((*sections["from"], *sections["do"]), self._leave, isolable=True)

@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any, Protocol
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from foopipes.binding.selector import compile_destination
 from foopipes.binding.template import compile_value
@@ -18,9 +19,9 @@ from foopipes.core.documents import Address
 from foopipes.core.errors import TaskError
 from foopipes.core.ids import new_id
 from foopipes.core.item import EMPTY, MISSING, Item
-from foopipes.core.message import PLAIN, DeadLetter, Envelope, Message, Resume, StepRef
+from foopipes.core.message import DeadLetter, Envelope, Message, Resume, StepRef
 from foopipes.core.queue import QueueService
-from foopipes.core.record import RunRecord, StepInfo
+from foopipes.core.record import Note, RunRecord, Status, StepInfo
 from foopipes.core.service import Host
 from foopipes.core.store import Store
 from foopipes.core.suggest import did_you_mean
@@ -98,6 +99,14 @@ class Surroundings(Protocol):
         """Whether the run would start again."""
 
     def has_waiting_caller(self, run: "Run") -> bool: ...
+
+    def note(self, note: Note) -> None:
+        """For the history."""
+
+    def paused_for(self, run: "Run", pipeline: str) -> Awaitable[None] | None:
+        """What to wait for, if the pipeline that it calls is paused."""
+
+    def count_call(self, pipeline: str, status: Status) -> None: ...
 
     async def rest(self, run: "Run", waiting: Awaitable[Any]) -> None: ...
 
@@ -250,17 +259,13 @@ class Run(RunContext):
         headers: Mapping[str, Any] | None = None,
         wait: bool = False,
     ) -> asyncio.Future[None]:
-        cause = envelope = self.message.envelope
-        if wait or cause is not PLAIN:
-            waiting = (*cause.waiting, self.record.pipeline) if wait else ()
-            replays = cause.replays + cause.upstream_replays
-            envelope = Envelope(
-                waiting=waiting,
-                quiet=cause.quiet,
-                caller_waits=wait and self.has_waiting_caller,
-                upstream_replays=replays,
-            )
-            envelope = PLAIN if envelope == PLAIN else envelope
+        cause = self.message.envelope
+        lineage = self.record.onward(self.keys_of(item) if item.system_metadata else None)
+        replays = cause.replays + cause.upstream_replays
+        envelope = Envelope(quiet=cause.quiet, upstream_replays=replays, lineage=lineage)
+        if wait:
+            waiting = (*cause.waiting, self.record.pipeline)
+            envelope = replace(envelope, waiting=waiting, caller_waits=self.has_waiting_caller)
         message_id = new_id() if step is None else self.item_id(item, self.pipeline.id, self.id_address(step), topic)
         carried = Item(item.data, item.metadata, EMPTY, item.last_json)
         message = Message(message_id, topic, carried, clock.now(), envelope, headers)

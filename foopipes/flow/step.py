@@ -9,6 +9,7 @@ from typing import Any
 
 from foopipes.binding.python import compile_condition
 from foopipes.config.definitions import Step, StepOptions
+from foopipes.core import clock
 from foopipes.core.item import Item
 from foopipes.core.loop_share import loop_share
 from foopipes.core.message import StepRef
@@ -65,11 +66,13 @@ class CompiledStep:
         self._bind_options = options.evaluate if options else None
         self._reads = (*(task.reads if task else ()), *(options.reads if options else ()))
 
-    def compile(self, else_: Stage, config: Any, *, side_by_side: bool) -> None:
+    def compile(self, else_: Stage, config: Any, *, side_by_side: bool, is_timed: bool) -> None:
         """`else_` takes the item when `if` is false. `side_by_side` is for a `to` task."""
         stage = self._operation(side_by_side)
         if self._reads:
             stage = self._after_reads(stage)
+        if is_timed:
+            stage = self._timed(stage)
         if self.fixed_options.if_ is not None:
             stage = self._when(compile_condition(self.fixed_options.if_, config), stage, else_)
         empty, aborted = self.fixed_options.empty, self.fixed_options.aborted
@@ -134,10 +137,26 @@ class CompiledStep:
 
         return operate
 
+    def _timed(self, stage: Stage) -> Stage:
+        name = f"{self.info.pipeline} {self.info.address}"
+
+        def note_time(item: Item, run: Run) -> Awaitable[None] | None:
+            if (reached := run.record.reached) is not None:
+                now = clock.now()
+                reached[name] = reached.get(name, (now,))[0], now
+            return stage(item, run)
+
+        return note_time
+
     def _after_reads(self, operate: Stage) -> Stage:
         async def read_first(item: Item, run: Run) -> None:
+            waiting, wait = run.record.waiting, (self.info, clock.now())
+            waiting[id(wait)] = wait
             try:
-                await run.fetch(self._reads, item)
+                try:
+                    await run.fetch(self._reads, item)
+                finally:
+                    del waiting[id(wait)]
             except Exception as error:
                 rest = self._failed_early(error, item, run)
             else:
@@ -193,6 +212,8 @@ class CompiledStep:
         return self._wait_for(write, item, run, turn)
 
     async def _wait_for(self, write: asyncio.Future[None], item: Item, run: Run, turn: Turn | None) -> None:
+        waiting, wait = run.record.waiting, (self.info, clock.now())
+        waiting[id(wait)] = wait
         try:
             began = perf_counter()
             await write
@@ -206,12 +227,15 @@ class CompiledStep:
             raise
         else:
             self.count_output(item, run)
+        finally:
+            del waiting[id(wait)]
 
     async def finish(
         self, result: Any, item: Item, run: Run, options: StepOptions, turn: Turn | None = None, *, late: bool = False
     ) -> None:
         """Sees an item through, from what the task's first attempt gave or raised."""
-        failures = 0
+        failures, waiting, wait = 0, run.record.waiting, (self.info, clock.now())
+        waiting[id(wait)] = wait
         try:
             while True:
                 attempt = (RoutingAttempt if self._routes else Attempt)(self, item, run, options, late)
@@ -236,6 +260,7 @@ class CompiledStep:
             self.note_interruption(item, run)
             raise
         finally:
+            del waiting[id(wait)]
             if turn:
                 turn.end()
         return await self._give_up(error, item, run, options)

@@ -2,6 +2,7 @@
 
 import asyncio
 import posixpath
+import re
 from collections.abc import AsyncIterator, Callable
 from typing import Any
 
@@ -38,6 +39,8 @@ class RemoteDocuments(Documents):
         folder = self._path_of(usual_name(Address("", index, data_type)))
         await self._writer.caught_up(lambda path: posixpath.dirname(path) == folder)
         for name, status in (await self._access.entries(folder)).items():
+            if re.search("[\udc80-\udcff]", name):
+                continue
             if status and is_shortened(name) and not name.startswith("."):
                 if whole := await self._access.whole(posixpath.join(folder, f".{name}"), MAX_BODY_BYTES):
                     yield whole.decode()

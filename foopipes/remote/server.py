@@ -54,7 +54,7 @@ class FileServer(ABC):
 
     @abstractmethod
     def entries(self, folder: str) -> AsyncIterator[tuple[str, FileStatus | None]]:
-        """The names in it, with None for a folder. One that is missing has none."""
+        """The names in it, with None for a folder. One that is missing has none. Odd bytes are surrogates."""
 
     @abstractmethod
     async def close(self) -> None: ...

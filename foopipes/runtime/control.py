@@ -10,7 +10,7 @@ from foopipes.core.broker import Backlog
 from foopipes.core.item import Item
 from foopipes.core.message import Message, ReplayStep, Resume
 from foopipes.core.queue import QueueService
-from foopipes.core.record import RunRecord, StepInfo
+from foopipes.core.record import Note, RunRecord, StepInfo
 from foopipes.core.service import Host
 from foopipes.core.task import Effect, Tap
 from foopipes.core.trigger import Outcome
@@ -34,11 +34,16 @@ class Rehearsal(NamedTuple):
     outputs: list[Item]
     effects: list[Effect]
     has_code: bool
+    between_steps: list[tuple[StepInfo, Item]]
+    """The first few outputs of each step."""
 
 
 class Control(Protocol):
     host: Host
     observers: list[Observer]
+    note_listeners: list[Callable[[Note], None]]
+    calls: Mapping[str, Mapping[str, int]]
+    """By pipeline and status: how the calls that `pipeline` steps made of it have ended."""
     exit_code: asyncio.Future[int]
     """Set when something asks the daemon to stop."""
 

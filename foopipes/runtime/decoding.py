@@ -10,7 +10,7 @@ from foopipes.core.broker import KEY_HEADER, Delivery, Foreign
 from foopipes.core.codec import unpack, unpack_message
 from foopipes.core.errors import FoopipesError, FormatError
 from foopipes.core.item import Item
-from foopipes.core.message import PLAIN, Message
+from foopipes.core.message import Message
 from foopipes.formats import decode_text, parse_json
 
 _COMPRESSED = ("gzip", "deflate", "br", "zstd", "bzip2")
@@ -31,7 +31,7 @@ def decode(delivery: Delivery) -> tuple[Message, str | None]:
     if problem is not None:
         message = Message(packet.id, packet.topic, Item(packet.body), packet.time)
     elif problem := message.envelope.unreadable:
-        message = replace(message, envelope=PLAIN)
+        message = replace(message, envelope=replace(message.envelope, unreadable=None))
     if packet.headers or foreign or delivery.partition is not None:
         headers = dict(packet.headers or {})
         key = headers.pop(KEY_HEADER, None)

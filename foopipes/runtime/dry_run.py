@@ -1,6 +1,7 @@
 """Tries a pipeline beside the real runs. It shares none of their locks or `dedupe` keys, and leaves no trace."""
 
 import asyncio
+from collections import Counter
 from collections.abc import Awaitable, Mapping, Sequence
 from typing import Any
 
@@ -13,11 +14,13 @@ from foopipes.core.limits import MAX_GATHERED_ITEMS
 from foopipes.core.logs import current_run
 from foopipes.core.message import DeadLetter, Message, Resume
 from foopipes.core.queue import QueueService
-from foopipes.core.record import RunRecord
+from foopipes.core.record import Note, RunRecord, Status, StepInfo
 from foopipes.core.secrets import request_secrets
 from foopipes.core.service import Host
-from foopipes.core.task import Effect
+from foopipes.core.task import Effect, RunContext
+from foopipes.flow.aside import restore
 from foopipes.flow.claims import Claim, StateKey
+from foopipes.flow.correlate import evaluate_keys
 from foopipes.flow.dry import DryRun, done, rehearsed
 from foopipes.flow.failure import RunFailure, summary
 from foopipes.flow.guards import plan_guards
@@ -30,18 +33,26 @@ from foopipes.runtime.control import Rehearsal
 from foopipes.runtime.router import Router
 from foopipes.runtime.settle import gathering_into
 
+_SHOWN_OUTPUTS = 10
+
 
 async def dry_run(host: Host, project: Project, router: Router, pipeline: str, message: Message) -> Rehearsal:
     stage = _DrySurroundings(host, project, router)
     record = RunRecord(new_id(), pipeline, message.topic, "running", clock.now(), message.envelope.invoked_by)
     record.secrets = request_secrets(message.item.json)
     run = DryRun(stage, stage.pipelines[pipeline], message, record, SharedRunState())
-    run.begin(stage.note)
+    run.begin(stage.note_effect)
     outputs: list[Item] = []
     run.sink = gathering_into(outputs)
     logged_run = current_run.set(record)
     try:
-        await run.pipeline.execute(message.item, run)
+        item, definition = (
+            restore(resume, run) if (resume := message.envelope.resume) else message.item,
+            run.pipeline.definition,
+        )
+        if not resume:
+            record.keys = evaluate_keys(definition.correlate, item, run, str(definition.node.position))
+        await run.pipeline.execute(item, run, resume)
         record.status = "completed"
     except Abort as abort:
         record.status, record.abort_reason = "aborted", str(abort) or None
@@ -51,7 +62,7 @@ async def dry_run(host: Host, project: Project, router: Router, pipeline: str, m
         run.pending.close()
         current_run.reset(logged_run)
     record.finished_at = clock.now()
-    return Rehearsal(record, outputs, stage.effects, _has_code(project, record))
+    return Rehearsal(record, outputs, stage.effects, _has_code(project, record), stage.between_steps)
 
 
 def _has_code(project: Project, record: RunRecord) -> bool:
@@ -69,11 +80,29 @@ class _DrySurroundings:
         self.locks = KeyLocks(self.waits)
         self.claims: dict[StateKey, Claim] = {}
         self.effects: list[Effect] = []
+        self.between_steps: list[tuple[StepInfo, Item]] = []
+        self._seen: Counter[StepInfo] = Counter()
         self._router = router
         config, guards = project.namespaces.config, plan_guards(project)
-        self.pipelines = {d.id: CompiledPipeline(d, config, [], guards[d.id], rehearsed) for d in project.enabled}
+        self.pipelines = {
+            d.id: CompiledPipeline(d, config, [self._tap], guards[d.id], rehearsed) for d in project.enabled
+        }
 
-    def note(self, effect: Effect) -> None:
+    def _tap(self, step: StepInfo, item: Item, _run: RunContext) -> None:
+        self._seen[step] += 1
+        if self._seen[step] <= _SHOWN_OUTPUTS:
+            self.between_steps.append((step, item))
+
+    def note(self, note: Note) -> None:
+        pass
+
+    def paused_for(self, run: Run, pipeline: str) -> None:
+        pass
+
+    def count_call(self, pipeline: str, status: Status) -> None:
+        pass
+
+    def note_effect(self, effect: Effect) -> None:
         if len(self.effects) >= MAX_GATHERED_ITEMS:
             raise LimitError(f"a dry run may note {MAX_GATHERED_ITEMS:,} writes at most")
         self.effects.append(effect)
@@ -88,7 +117,7 @@ class _DrySurroundings:
             "await": wait,
             "headers": message.headers,
         }
-        self.note(Effect(f"publish to {message.topic!r} on {service.name}", message.item.data, details))
+        self.note_effect(Effect(f"publish to {message.topic!r} on {service.name}", message.item.data, details))
         return done()
 
     async def commit(
@@ -100,7 +129,7 @@ class _DrySurroundings:
             await store.put(change.address, change.data)
 
     async def keep(self, run: Run, letter: DeadLetter) -> None:
-        self.note(Effect("keep a dead letter", letter.message.item.data, {"error": summary(letter.error)}))
+        self.note_effect(Effect("keep a dead letter", letter.message.item.data, {"error": summary(letter.error)}))
 
     def keep_for(self, holder: Any, run: Run, letter: DeadLetter) -> None:
         raise AssertionError("a dry run has no other run to leave a duplicate to")

@@ -36,9 +36,10 @@ log = logging.getLogger(__name__)
 
 
 class Engine:
-    def __init__(self, host: Host, journal: CrashJournal, *, grace: float) -> None:
+    def __init__(self, host: Host, journal: CrashJournal, *, grace: float, is_timed: bool = False) -> None:
         self.host = host
         self.grace = grace
+        self.is_timed = is_timed
         self.workers: dict[str, Worker] = {}
         self.environment = Environment(host, journal, self.workers)
         self.router, self.gate = self.environment.router, self.environment.gate
@@ -77,7 +78,10 @@ class Engine:
             await asyncio.wait([self._changing])
         added = [service for service in services if service not in self._services]
         config, guards = project.namespaces.config, plan_guards(project)
-        pipelines = {d.id: CompiledPipeline(d, config, self.taps[d.id], guards[d.id]) for d in project.enabled}
+        pipelines = {
+            d.id: CompiledPipeline(d, config, self.taps[d.id], guards[d.id], is_timed=self.is_timed)
+            for d in project.enabled
+        }
         await self._open(added)
         try:
             wanted = subscriptions(project, self.host.data.backend, guards)
@@ -152,6 +156,7 @@ class Engine:
         await self._follow_with_triggers(strict=True)
         if once:
             self._stop_at_present(self.workers)
+            self._pause_callers()
         self.gate.open = True
         self._follow_with_groups()
         await self.relays.follow(self.subscriptions, once=once)
@@ -184,6 +189,14 @@ class Engine:
                     continue
             # Another replica may take what is left, and this one would never hear
             await is_set_within(self.gate.changed, 1)
+
+    def _pause_callers(self) -> None:
+        """Nobody will resume a paused pipeline before the end, so those that call it leave their backlogs too."""
+        paused = self.environment.paused
+        for definition in self.project.enabled if paused else ():
+            if definition.id not in paused and any(each.id in paused for each in self._with_callees(definition)):
+                log.warning("the pipeline %r calls one that is paused, so its messages wait", definition.id)
+                paused.add(definition.id)
 
     def _going_on(self, broker: Broker) -> set[str]:
         """The backlogs there that this process is working off."""
@@ -261,11 +274,14 @@ class Engine:
 
     def _version(self, definition: PipelineDefinition) -> tuple[str, ...]:
         """Covers the pipelines that it calls, since a run may be stuck in one of those."""
+        return tuple(pipeline.fingerprint for pipeline in self._with_callees(definition))
+
+    def _with_callees(self, definition: PipelineDefinition) -> list[PipelineDefinition]:
         reached = [definition]
         for caller in reached:
             callees = (self.project.pipeline(name) for name, _ in caller.uses.calls)
             reached.extend(c for c in callees if c and all(c is not seen for seen in reached))
-        return tuple(pipeline.fingerprint for pipeline in reached)
+        return reached
 
     async def _follow_with_triggers(self, *, strict: bool = False) -> None:
         """A trigger starts before the one that it replaces stops, so that no route goes unanswered between them."""

@@ -30,6 +30,8 @@ class EngineControl(Control):
             self._environment.exit_code,
         )
 
+        self.note_listeners, self.calls = self._environment.note_listeners, self._environment.calls
+
     @property
     def project(self) -> Project:
         return self._engine.project
@@ -69,8 +71,7 @@ class EngineControl(Control):
         return self.is_enabled(backlog) or backlog in map(deferred_queue, self._router.without_backend)
 
     def pause(self, pipeline: str, paused: bool) -> None:
-        (self._environment.paused.add if paused else self._environment.paused.discard)(pipeline)
-        self._environment.wake(pipeline)
+        self._environment.set_paused(pipeline, paused)
 
     def is_paused(self, pipeline: str) -> bool:
         return pipeline in self._environment.paused and self.is_enabled(pipeline)

@@ -1,7 +1,8 @@
 """What all runs in the process share, and what the runtime does for a run when a step asks."""
 
 import asyncio
-from collections.abc import Awaitable, Iterator, Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any, Protocol
 
@@ -11,12 +12,14 @@ from foopipes.config.definitions import Project
 from foopipes.core import clock
 from foopipes.core.broker import Delivery, Source
 from foopipes.core.codec import pack
-from foopipes.core.errors import UnavailableError
+from foopipes.core.errors import TaskError, UnavailableError
 from foopipes.core.ids import new_id
 from foopipes.core.item import Item
-from foopipes.core.message import DeadLetter, Envelope, Message, Resume
+from foopipes.core.lineage import TRACEPARENT, Lineage
+from foopipes.core.message import PLAIN, DeadLetter, Envelope, Message, Resume
 from foopipes.core.outages import Outage
 from foopipes.core.queue import QueueService
+from foopipes.core.record import Note, Status
 from foopipes.core.service import Host
 from foopipes.core.supervisor import Supervisor
 from foopipes.core.topics import RUN_COMPLETED, SERVICE_DOWN, SERVICE_UP
@@ -69,6 +72,10 @@ class Environment:
         self.success_listeners: dict[str | None, SuccessListener] = {}
         """By the trigger's name."""
         self.paused: set[str] = set()
+        self._pauses_changed = asyncio.Event()
+        self.calls: defaultdict[str, Counter[str]] = defaultdict(Counter)
+        """How those that `pipeline` steps made of each have ended."""
+        self.note_listeners: list[Callable[[Note], None]] = []
         self.cancelled: dict[str, str] = {}
         """Why, by the id of a run that has not started."""
         self.without_letter: set[str] = set()
@@ -113,8 +120,30 @@ class Environment:
         service = service or router.service
         if not self.is_daemon:
             self.feeding.note(run.record.pipeline, router.subscribers(service.name, message.topic))
-        if not wait:
-            return router.publish(message, service, defer)
+        lineage = message.envelope.lineage
+        assert lineage
+        if service.has_other_clients:
+            message = _for_other_clients(message, lineage, run, service)
+        written = (
+            self._publish_and_wait(run, message, service, defer) if wait else router.publish(message, service, defer)
+        )
+        if lineage.keys:
+            pipelines, due = router.subscribers(service.name, message.topic), message.time + defer if defer else None
+            note = Note("sent", lineage.keys, run.record.id, message.id, message.topic, pipelines, message.time, due)
+            if wait:
+                self.note(note)
+            else:
+                written.add_done_callback(partial(self._note_if_sent, note))
+        return written
+
+    def _note_if_sent(self, note: Note, written: asyncio.Future[None]) -> None:
+        if not (written.cancelled() or written.exception()):
+            self.note(note)
+
+    def _publish_and_wait(
+        self, run: Run, message: Message, service: QueueService, defer: float
+    ) -> asyncio.Future[None]:
+        router = self.router
         direct = self._sharing_locks(run, router.subscribers(service.name, message.topic))
         sent, written, outcome = router.publish_and_wait(message, service, defer, run, direct)
         if direct:
@@ -133,6 +162,31 @@ class Environment:
 
     async def keep(self, run: Run, letter: DeadLetter) -> None:
         await self.router.letters_of(run.shared.job.backend or self.router.direct).add(letter)
+        run.record.note_letter(letter.id)
+        if (lineage := letter.message.envelope.lineage) and lineage.keys:
+            self.note(Note("letter", lineage.keys, run.record.id, letter.id, letter.error.message))
+
+    def note(self, note: Note) -> None:
+        for listener in self.note_listeners:
+            listener(note)
+
+    def set_paused(self, pipeline: str, paused: bool) -> None:
+        (self.paused.add if paused else self.paused.discard)(pipeline)
+        self._pauses_changed.set()
+        self._pauses_changed.clear()
+        self.wake(pipeline)
+
+    def paused_for(self, run: Run, pipeline: str) -> Awaitable[None] | None:
+        async def resumed() -> None:
+            while pipeline in self.paused:
+                await self._pauses_changed.wait()
+
+        if pipeline in self.paused and self.has_waiting_caller(run):
+            raise TaskError(f"the pipeline {pipeline!r} is paused")
+        return self.rest(run, resumed()) if pipeline in self.paused else None
+
+    def count_call(self, pipeline: str, status: Status) -> None:
+        self.calls[pipeline][status] += 1
 
     def keep_for(self, holder: SharedRunState, run: Run, letter: DeadLetter) -> None:
         if not holder.handed_back:  # or it comes again, with the item
@@ -192,3 +246,12 @@ class Environment:
 
     async def _flush_acks(self) -> None:
         await asyncio.gather(*(source.flush() for source in self.sources), return_exceptions=True)
+
+
+def _for_other_clients(message: Message, lineage: Lineage, run: Run, service: QueueService) -> Message:
+    if traceparent := run.record.traceparent:
+        return replace(message, headers={**(message.headers or {}), TRACEPARENT: traceparent})
+    if service.has_headers or lineage.keys:
+        return message
+    envelope = replace(message.envelope, lineage=None)
+    return replace(message, envelope=PLAIN if envelope == PLAIN else envelope)

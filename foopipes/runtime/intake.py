@@ -93,9 +93,12 @@ class Intake:
             await source.close()
 
     def _receive(self, broker: Broker, source: Source, deliveries: list[Delivery]) -> None:
-        backend, jobs = self._environment.router.backend_for(broker), []
+        router, pipeline = self._environment.router, self._taker.id
+        backend, jobs = router.backend_for(broker), []
         for delivery in deliveries:
-            message, problem = decode(delivery)
+            message, problem = decode(
+                router.as_subscribed(delivery, pipeline, broker) if delivery.foreign else delivery
+            )
             job = Job(message, backend, broker, source, delivery.tag, delivery.packet.size)
             if problem:
                 job.unusable, job.unreadable = FormatError(problem), True

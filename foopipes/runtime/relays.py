@@ -57,7 +57,7 @@ class Relays:
 
     async def _take_in(self, pipeline: str, service: QueueService, backend: Backend, once: bool) -> None:
         def keep(delivery: Delivery) -> Awaitable[None]:
-            message, problem = decode(delivery)
+            message, problem = decode(self._router.as_subscribed(delivery, pipeline, service.broker))
             if problem:
                 message = replace(message, envelope=replace(message.envelope, unreadable=problem))
             return self._router.send(message, [pipeline], backend)

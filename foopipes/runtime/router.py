@@ -5,6 +5,7 @@ import logging
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from functools import lru_cache, partial
+from typing import cast
 
 from msgspec.structs import replace
 
@@ -29,6 +30,7 @@ log = logging.getLogger(__name__)
 
 _CLOSING_SECONDS = 2
 _MOST_LOGGED_TOPICS = 1000
+_MEDIA_TYPES = {"json": "application/json", "text": "text/plain", "binary": "application/octet-stream"}
 
 Subscriptions = dict[Broker, dict[str, Subscription]]
 
@@ -110,11 +112,23 @@ class Router:
             return tuple(dict.fromkeys(id_ for id_, name, t in whens if name == on and matches(t, topic)))
 
         self.subscribers = subscribers
+        self._formats = {p.id: found for p in project.enabled if (found := [w for w in p.triggers if w.format])}
         self._gathering = {pipeline.id for pipeline in project.enabled if pipeline.gathering}
         self.replies.give_up_on_all_but({pipeline.id for pipeline in project.enabled})
 
     def backend_for(self, broker: Broker) -> Backend:
         return broker if isinstance(broker, Backend) else self.keeper
+
+    def as_subscribed(self, delivery: Delivery, pipeline: str, broker: Broker) -> Delivery:
+        """With the content type that the pipeline's `when` asks for."""
+        for when in self._formats.get(pipeline, ()) if delivery.foreign else ():
+            service = cast(QueueService, when.service)
+            if service.broker is broker and (not when.topic or service.matches(when.topic, delivery.packet.topic)):
+                assert delivery.foreign and when.format
+                parameters = delivery.foreign.content_type.partition(";")[2]
+                delivery.foreign = replace(delivery.foreign, content_type=f"{_MEDIA_TYPES[when.format]};{parameters}")
+                break
+        return delivery
 
     def letters_of(self, backend: Backend) -> DeadLetters:
         """A broker has to be read through to find one, so a shared database is the better place."""

@@ -13,6 +13,7 @@ from foopipes.core.event import event_of
 from foopipes.core.ids import digest, new_id, stable_id
 from foopipes.core.item import Item
 from foopipes.core.limits import MAX_GATHERED_ITEMS
+from foopipes.core.lineage import Lineage, joined
 from foopipes.core.logs import current_run
 from foopipes.core.message import DeadLetter, Envelope, Failure, Message, Reason, Reply, Resume
 from foopipes.core.record import RunRecord, masked_record
@@ -20,6 +21,7 @@ from foopipes.core.secrets import group_secrets, request_secrets
 from foopipes.core.topics import RUN_COMPLETED, RUN_FAILED, RUN_STARTED
 from foopipes.core.trigger import Outcome
 from foopipes.flow.aside import restore
+from foopipes.flow.correlate import evaluate_keys
 from foopipes.flow.failure import InterruptedRunError, RunFailure, StepFailure, forget_frames, summary
 from foopipes.flow.pipeline import CompiledPipeline
 from foopipes.flow.run import Run, SharedRunState, Stage
@@ -31,15 +33,22 @@ from foopipes.runtime.quarantine import is_suspect
 
 log = logging.getLogger(__name__)
 
-_ANNOUNCEMENT = Envelope(quiet=True)
-
 
 def new_run(environment: Environment, pipeline: CompiledPipeline, job: Job, shared: SharedRunState) -> Run:
     message, envelope = job.message, job.message.envelope
     trigger = envelope.trigger or message.topic
-    record = RunRecord(envelope.run_id or new_id(), pipeline.id, trigger, "running", clock.now(), envelope.invoked_by)
+    run_id = envelope.run_id or new_id()
+    record = RunRecord(run_id, pipeline.id, trigger, "running", clock.now(), envelope.invoked_by, message.id)
+    if lineage := envelope.lineage:
+        record.inherit(lineage)
+    if facts := message.item.system_metadata:
+        if not lineage:
+            record.inherit(Lineage.from_headers(facts.get("headers")) or Lineage(record.trace_id))
+        record.message_id = facts.get("messageId", message.id)
     if type(event := event_of(message)) is dict and "query" in event:  # spares other messages two calls
         record.secrets = request_secrets(event)
+        if not lineage and (callers := Lineage.from_headers(event.get("headers"))):
+            record.inherit(callers)
     elif envelope.gathered or envelope.resume:
         record.secrets = group_secrets(event)
     return Run(environment, pipeline, message, record, shared)
@@ -62,6 +71,9 @@ async def run_and_settle(environment: Environment, pipeline: CompiledPipeline, o
     try:
         try:
             item = restore(resume, run) if resume else job.message.item
+            if (definition := pipeline.definition).correlate and not (job.unreadable or (resume and resume.steps)):
+                keys = evaluate_keys(definition.correlate, item, run, str(definition.node.position))
+                record.keys = joined(keys, record.keys)
             for observer in environment.observers:
                 observer.started(record)
             if listeners[RUN_STARTED] and not envelope.quiet:
@@ -119,7 +131,8 @@ async def _settle(environment: Environment, job: Job, run: Run, resume: Resume |
         await _drop_earlier_letter(environment, job.backend, run)
     if record.error and job.backend:
         letters = spare.dead_letters if spare else environment.router.letters_of(job.backend)
-        await letters.add(_dead_letter(job, record, record.error, resume))
+        await letters.add(letter := _dead_letter(job, record, record.error, resume))
+        record.note_letter(letter.id)
     topic = RUN_FAILED if record.error else RUN_COMPLETED
     if environment.router.listeners[topic] and not run.message.envelope.quiet:
         await _announce(environment, topic, run, spare)
@@ -185,7 +198,7 @@ def _dead_letter(job: Job, record: RunRecord, error: Failure, resume: Resume | N
         reason = "late" if isinstance(job.unusable, LateError) else "future"
     if job.unreadable:
         resume = Resume(malformed=True)
-    message = replace(job.message, envelope=replace(job.message.envelope, resume=resume))
+    message = replace(job.message, envelope=replace(job.message.envelope, resume=resume, lineage=record.onward()))
     place = (resume.fanout_path, *(step.address for step in resume.steps)) if resume else ()
     content = "" if is_poison else digest(message.item.data)
     letter_id = stable_id(message.id, record.pipeline, message.envelope.replays, place, content)
@@ -196,5 +209,5 @@ def _dead_letter(job: Job, record: RunRecord, error: Failure, resume: Resume | N
 
 def _announce(environment: Environment, topic: str, run: Run, backend: Backend | None = None) -> asyncio.Future[None]:
     data = masked_record(run.record, run.host.secrets).to_json()
-    message = Message(new_id(), topic, Item(data), clock.now(), _ANNOUNCEMENT)
+    message = Message(new_id(), topic, Item(data), clock.now(), Envelope(quiet=True, lineage=run.record.onward()))
     return environment.router.send(message, environment.router.listeners[topic], backend)

@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from foopipes.binding import as_text
 from foopipes.core.broker import Broker, Source, TagFilter
 from foopipes.core.errors import UnavailableError
+from foopipes.core.lineage import joined
 from foopipes.core.numbers import canonical
 from foopipes.core.waiting import is_set_within
 from foopipes.flow.failure import forget_frames
@@ -255,6 +256,11 @@ class Worker:
 
     def _fold(self, replaced: Job, job: Job) -> None:
         job.absorbed, replaced.absorbed = replaced.absorbed, ()
+        envelope, earlier = job.message.envelope, replaced.message.envelope.lineage
+        if earlier and earlier.keys:  # the one run is for those too
+            lineage = envelope.lineage or earlier
+            lineage = replace(lineage, keys=joined(lineage.keys, earlier.keys))
+            job.message = replace(job.message, envelope=replace(envelope, lineage=lineage))
         if replaced.message.envelope.reply_to:
             job.absorbed += (replaced,)
         else:

@@ -85,13 +85,12 @@ class StreamBroker(Broker):
         return source
 
     async def backlogs(self) -> list[Backlog]:
-        async def count() -> list[Backlog]:
-            await self._until(self._is_in_force)
-            consumers = dict(self._consumers)
-            lags = await asyncio.gather(*map(self._client.lag, consumers.values()))
-            return [Backlog(pipeline, lag) for pipeline, lag in zip(consumers, lags, strict=True) if lag]
-
-        return await self._supervisor.retry_forever("count what waits", count)
+        consumers = dict(self._consumers)
+        with suppress(OutageError):
+            if await self._settled():
+                lags = await asyncio.gather(*map(self._client.lag, consumers.values()))
+                return [Backlog(pipeline, lag) for pipeline, lag in zip(consumers, lags, strict=True) if lag]
+        return [Backlog(pipeline, 0, uncounted=True) for pipeline in consumers]
 
     async def is_empty(self, pipelines: Collection[str]) -> bool:
         for pipeline in self._consumers.keys() & pipelines:

@@ -37,13 +37,13 @@ async def test_a_failed_record_is_found_the_config_corrected_and_its_replay_comp
     assert console.dead() == []
 
 
-async def test_no_line_is_marked_once_an_edit_has_moved_the_step(console):
+async def test_no_line_is_marked_once_an_edit_has_changed_the_step(console):
     await console.open("dead-letters")
     console.publish({})
     await console.rows.click()
     await expect(console.marked_line).to_have_count(1)
-    console.edit("    do:\n", "    do:\n      # One\n      # Two\n")
-    await expect(console.card("Config")).to_contain_text("no longer on that line")
+    console.edit("assert: ", "assert: True or ")
+    await expect(console.card("Config")).to_contain_text("cannot be found among these lines")
     await expect(console.marked_line).to_have_count(0)
 
 

@@ -6,6 +6,7 @@
 import { loadDaemon } from "./lib/daemon.js";
 import { h, render } from "./lib/dom.js";
 import { Watch } from "./lib/live.js";
+import { keepPlace } from "./lib/places.js";
 import { currentRoute } from "./lib/route.js";
 import { takeTokenFromAddress, token } from "./lib/session.js";
 import { applyTheme } from "./lib/theme.js";
@@ -19,11 +20,13 @@ import { pipelinesView } from "./views/pipelines.js";
 import { runView } from "./views/run.js";
 import { runsView } from "./views/runs.js";
 import { signInPage } from "./views/sign-in.js";
+import { traceView } from "./views/trace.js";
 
 const VIEWS = new Map([
   ["flow", { all: flowView }],
   ["pipelines", { all: pipelinesView, one: pipelineView }],
   ["runs", { all: runsView, one: runView }],
+  ["trace", { all: traceView }],
   ["dead-letters", { all: deadLettersView, one: deadLetterView }],
 ]);
 const unknownView = () => () => empty("search", "There is no such page", "Choose a view above.");
@@ -51,8 +54,8 @@ function draw() {
   if (moved) {
     closeDialog();
     app.querySelector("main").focus({ preventScroll: true });
-    scrollTo(0, 0);
   }
+  keepPlace({ moved });
 }
 
 function changeSession() {

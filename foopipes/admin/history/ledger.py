@@ -1,17 +1,16 @@
-"""One pipeline's recent runs, in memory and in a file of JSON Lines."""
+"""One pipeline's recent runs, in memory and on a shelf in the data folder."""
 
 import asyncio
 from collections import deque
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from itertools import islice
-from pathlib import Path
 
 import msgspec
 
 from foopipes.admin.history.records import is_waiting, keep_first_reports, weight_of_reports
+from foopipes.admin.history.shelves import Shelves
 from foopipes.admin.history.totals import Totals
-from foopipes.core.ids import stable_id
 from foopipes.core.limits import MIB
 from foopipes.core.record import RunRecord, StepInfo, masked_records
 from foopipes.core.secrets import Secrets
@@ -19,10 +18,6 @@ from foopipes.core.secrets import Secrets
 KEPT_RUNS = 1000
 KEPT_INVOCATIONS = 10_000
 REPORT_BYTES = 4 * MIB
-# The version is in the name, so that the files of another one are never read or changed.
-FILE_SUFFIX = ".v1.jsonl"
-WAITING_SUFFIX = ".waiting"
-"""An empty file beside one that holds waiting invocations, and so must be read before any run starts."""
 
 _COUNTED_AT_ONCE = KEPT_RUNS // 2
 _LIGHT_REPORT_BYTES = 2000
@@ -30,15 +25,13 @@ _encode_lines = msgspec.json.Encoder().encode_lines
 _decode = msgspec.json.Decoder(RunRecord).decode
 
 
-def file_name(pipeline: str) -> str:
-    return stable_id(pipeline) + FILE_SUFFIX
-
-
 class Ledger:
-    """The file is read only when its runs are first needed. Hold the history's lock for `load` and `save`."""
+    """The shelf is read only when its runs are first needed. Hold the history's lock for `load` and `save`."""
 
-    def __init__(self, file: Path, secrets: Secrets) -> None:
-        self.file = file
+    def __init__(self, shelves: Shelves, name: str, secrets: Secrets) -> None:
+        self.name = name
+        self._shelves = shelves
+        self._chunks = 0
         self.recent: deque[RunRecord] = deque(maxlen=KEPT_RUNS)
         self.failed: deque[RunRecord] = deque(maxlen=KEPT_RUNS)
         self.queued: dict[str, RunRecord] = {}
@@ -52,7 +45,7 @@ class Ledger:
         self._unsaved_queued: list[str] = []
         self._is_loaded = False
         self._may_append = 0
-        """Bytes, before the file is written anew without the runs that have dropped out."""
+        """Bytes, before the shelf is written anew without the runs that have dropped out."""
 
     @property
     def totals(self) -> Totals:
@@ -84,14 +77,15 @@ class Ledger:
             del self.queued[next(id_ for id_, one in self.queued.items() if not (one.error and is_waiting(one)))]
 
     def rewrite(self) -> None:
-        """Makes the next save write the whole file."""
+        """Makes the next save write the whole shelf."""
         self._may_append = -1
 
     async def load(self) -> None:
         if self._is_loaded:
             return
-        stored = await asyncio.to_thread(_read, self.file)
-        self._is_loaded = True
+        chunks = await self._shelves.read(self.name)
+        stored = await asyncio.to_thread(decode_records, (line for chunk in chunks for line in chunk.splitlines()))
+        self._is_loaded, self._chunks = True, len(chunks)
         newer = {record.id for record in self.records}
         earlier = [record for record in stored if record.id not in newer]
         finished = [record for record in earlier if record.started_at is not None]
@@ -102,7 +96,7 @@ class Ledger:
             self._weigh(record)
 
     async def save(self) -> None:
-        """Raises `OSError`. The first save writes the whole file, which also drops a line that a kill tore."""
+        """The first save writes the whole shelf."""
         if not (self._unsaved or self._unsaved_queued or self._may_append < 0):
             return
         await self.load()
@@ -112,11 +106,14 @@ class Ledger:
         self._unsaved, self._unsaved_queued = 0, []
         lines = encode_records(records, self._secrets)
         self._may_append = len(lines) + MIB if whole else max(0, self._may_append - len(lines))
+        chunk, stale = (0, range(1, self._chunks)) if whole else (self._chunks, range(0))
+        any_waiting = any(map(is_waiting, self.queued.values()))
         try:
-            await asyncio.to_thread(_write, self.file, lines, whole, any(map(is_waiting, self.queued.values())))
-        except OSError:
+            await self._shelves.write(self.name, chunk, lines, any_waiting=any_waiting, stale=stale)
+        except BaseException:
             self.rewrite()
             raise
+        self._chunks = chunk + 1
 
     def _count(self) -> None:
         if self._uncounted:
@@ -155,21 +152,3 @@ def decode_records(lines: Iterable[bytes]) -> list[RunRecord]:
             records.pop(record.id, None)
             records[record.id] = record
     return list(records.values())
-
-
-def _read(file: Path) -> list[RunRecord]:
-    with suppress(OSError), file.open("rb") as lines:
-        return decode_records(lines)
-    return []
-
-
-def _write(file: Path, lines: bytes, whole: bool, any_waiting: bool) -> None:
-    file.parent.mkdir(mode=0o700, exist_ok=True)
-    if any_waiting:
-        file.with_suffix(WAITING_SUFFIX).touch()
-    target = file.with_suffix(".draft") if whole else file
-    with target.open("wb" if whole else "ab") as stream:
-        stream.write(lines)
-    target.replace(file)
-    if not any_waiting:
-        file.with_suffix(WAITING_SUFFIX).unlink(missing_ok=True)

@@ -5,11 +5,13 @@ import logging
 from contextlib import suppress
 from contextvars import Context
 
-from foopipes.admin.history.ledger import FILE_SUFFIX, WAITING_SUFFIX, Ledger, file_name
+from foopipes.admin.history.kept import KeptRuns, Retention
+from foopipes.admin.history.ledger import Ledger
 from foopipes.admin.history.records import is_waiting
+from foopipes.admin.history.shelves import Shelves, shelf_name
 from foopipes.admin.history.totals import Totals
 from foopipes.config.definitions import Project
-from foopipes.core.errors import UnavailableError
+from foopipes.core.errors import FoopipesError, UnavailableError
 from foopipes.core.record import RunRecord
 from foopipes.runtime.control import Control
 
@@ -17,13 +19,15 @@ log = logging.getLogger(__name__)
 
 SAVE_SECONDS = 1.0
 KEPT_REMOVED_PIPELINES = 20
+_CLOSING_SECONDS = 5
 
 
 class History:
-    def __init__(self, engine: Control) -> None:
+    def __init__(self, engine: Control, retention: Retention) -> None:
+        self.kept = KeptRuns(engine, retention)
         self._engine = engine
-        self._folder = engine.host.data.path / "history"
-        self._by_file: dict[str, Ledger] = {}
+        self._shelves = Shelves(engine.host.data)
+        self._by_shelf: dict[str, Ledger] = {}
         self._by_pipeline: dict[str, Ledger] = {}
         self._lock = asyncio.Lock()
         self._timer: asyncio.TimerHandle | None = None
@@ -38,6 +42,8 @@ class History:
 
     def finished(self, record: RunRecord) -> None:
         (self._by_pipeline.get(record.pipeline) or self.ledger(record.pipeline)).add(record)
+        if record.keys or record.error or record.failed_items or record.has_keyed_items:
+            self.kept.add(record)
         if self._timer is None:
             self.save_soon()
 
@@ -61,22 +67,24 @@ class History:
 
     def ledger(self, pipeline: str) -> Ledger:
         if pipeline not in self._by_pipeline:
-            self._by_pipeline[pipeline] = self._ledger_in(file_name(pipeline))
+            self._by_pipeline[pipeline] = self._ledger_in(shelf_name(pipeline))
         return self._by_pipeline[pipeline]
 
     async def loaded(self, pipeline: str | None = None) -> list[Ledger]:
         """With the runs from before this process, those of removed pipelines too."""
         async with self._lock:
-            names = {*self._by_file, *(file.name for file in self._folder.glob(f"*{FILE_SUFFIX}"))}
-            ledgers = [self._ledger_in(name) for name in (names & {file_name(pipeline)} if pipeline else names)]
+            names = {*self._by_shelf, *await self._shelves.listed()}
+            ledgers = [self._ledger_in(name) for name in (names & {shelf_name(pipeline)} if pipeline else names)]
             for ledger in ledgers:
                 await ledger.load()
         return ledgers
 
-    async def load_invocations(self) -> None:
+    async def open(self) -> None:
         """Before any run starts: one that was cancelled while it waited must not run after a restart."""
-        for marker in self._folder.glob(f"*{WAITING_SUFFIX}"):
-            await (ledger := self._ledger_in(marker.with_suffix(".jsonl").name)).load()
+        self.kept.open()
+        self._engine.note_listeners.append(self.kept.add)
+        for name in [name for name, about in (await self._shelves.listed()).items() if about["waiting"]]:
+            await (ledger := self._ledger_in(name)).load()
             for record in ledger.queued.values():
                 if record.error and is_waiting(record):
                     self._engine.cancel(record.id, record.error.message, queued=True)
@@ -92,12 +100,14 @@ class History:
 
     async def close(self) -> None:
         if self._timer or self._saving:
-            await self._save()
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_CLOSING_SECONDS):
+                    await self._save()
 
     def _ledger_in(self, name: str) -> Ledger:
-        if name not in self._by_file:
-            self._by_file[name] = Ledger(self._folder / name, self._engine.host.secrets)
-        return self._by_file[name]
+        if name not in self._by_shelf:
+            self._by_shelf[name] = Ledger(self._shelves, name, self._engine.host.secrets)
+        return self._by_shelf[name]
 
     def _start_saving(self) -> None:
         self._saving = asyncio.create_task(self._save())
@@ -108,25 +118,23 @@ class History:
                 self._timer.cancel()
             self._timer = None
             try:
-                for ledger in list(self._by_file.values()):
-                    await ledger.save()
-            except OSError as error:
+                if problem := self._engine.host.data.problem:  # a write would wait, and hold up the reads behind it
+                    raise UnavailableError(problem)
+                await asyncio.gather(*(ledger.save() for ledger in self._by_shelf.values()))
+                if self._tidied_for is not self._engine.project:
+                    self._tidied_for = self._engine.project
+                    await self._forget_long_removed()
+            except FoopipesError as error:
                 if not self._is_failing:
                     log.warning("the history of runs cannot be written: %s", error)
                 self._is_failing = True
             else:
                 self._is_failing = False
-            if self._tidied_for is not self._engine.project:
-                self._tidied_for = self._engine.project
-                with suppress(OSError):
-                    self._forget_long_removed()
 
-    def _forget_long_removed(self) -> None:
-        current = {file_name(pipeline.id) for pipeline in self._engine.project.pipelines}
-        removed = [file for file in self._folder.glob(f"*{FILE_SUFFIX}") if file.name not in current]
-        for file in sorted(removed, key=lambda file: file.stat().st_mtime)[:-KEPT_REMOVED_PIPELINES]:
-            file.unlink()
-            file.with_suffix(WAITING_SUFFIX).unlink(missing_ok=True)
-            self._by_file.pop(file.name, None)
-        self._by_file = {name: one for name, one in self._by_file.items() if name in current or one.records}
-        self._by_pipeline = {id_: one for id_, one in self._by_pipeline.items() if one.file.name in self._by_file}
+    async def _forget_long_removed(self) -> None:
+        current, listed = {shelf_name(each.id) for each in self._engine.project.pipelines}, await self._shelves.listed()
+        for name in sorted(listed.keys() - current, key=lambda name: listed[name]["saved"])[:-KEPT_REMOVED_PIPELINES]:
+            await self._shelves.remove(name)
+            self._by_shelf.pop(name, None)
+        self._by_shelf = {name: one for name, one in self._by_shelf.items() if name in current or one.records}
+        self._by_pipeline = {id_: one for id_, one in self._by_pipeline.items() if one.name in self._by_shelf}

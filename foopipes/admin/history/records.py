@@ -16,5 +16,7 @@ def weight_of_reports(record: RunRecord) -> int:
 
 
 def keep_first_reports(record: RunRecord, most: int) -> None:
+    if len(record.dead_letters) > most + 1:  # the last is that of the run itself, if it failed
+        record.dead_letters = (*record.dead_letters[:most], record.dead_letters[-1])
     record.omitted_reports += sum(max(0, len(reports) - most) for reports in record.reports.values())
     record.reports = {level: reports[:most] for level, reports in record.reports.items()}

@@ -9,8 +9,8 @@ from foopipes.core.record import COUNTERS, RunRecord, StepInfo
 
 DURATION_BOUNDS = (0.001, 0.005, 0.025, 0.1, 0.5, 1.0, 5.0, 30.0, 120.0, 600.0, 3600.0)
 
-StepKey = tuple[str, str, str]
-"""Pipeline, address and task. Not the position, which an edit elsewhere in the file would change."""
+StepKey = tuple[str, str]
+"""Pipeline and mark, which an edit elsewhere in the file does not change."""
 StepTotals = dict[StepKey, list[float]]
 
 
@@ -48,7 +48,7 @@ def add_steps(totals: StepTotals, records: Iterable[RunRecord]) -> None:
     for steps, rows in groups.values():
         sums: list[float] = list(map(sum, zip(*rows, strict=True)))
         for number, step in enumerate(steps):
-            add_counts(totals, (step.pipeline, step.address, step.task), sums[number * COUNTERS :][:COUNTERS])
+            add_counts(totals, (step.pipeline, step.mark), sums[number * COUNTERS :][:COUNTERS])
 
 
 def add_counts(totals: StepTotals, key: StepKey, counts: list[float]) -> None:

@@ -43,6 +43,7 @@ class Scrape:
     def _runs(self) -> tuple[Metric, ...]:
         runs = Counter("foopipes_runs", "Finished runs.", labels=["pipeline", "status"])
         durations = HistogramMetricFamily("foopipes_run_duration_seconds", "How long runs took.", labels=_PIPELINE)
+        calls = Counter("foopipes_calls", "Finished calls by `pipeline` steps.", labels=["pipeline", "status"])
         running = Gauge("foopipes_running", "Runs under way.", labels=_PIPELINE)
         paused = Gauge("foopipes_paused", "1 if the pipeline is paused.", labels=_PIPELINE)
         retries = Counter("foopipes_retries", "Attempts that were repeated.", labels=_PIPELINE)
@@ -51,13 +52,15 @@ class Scrape:
             labels, totals = [row["id"]], self.history.ledger(row["id"]).totals
             for status, count in row["runs"].items():
                 runs.add_metric([*labels, status], count)
+            for status, count in row["calls"].items():
+                calls.add_metric([*labels, status], count)
             buckets = zip(map(str, DURATION_BOUNDS), totals.no_longer_than, strict=True)
             durations.add_metric(labels, [*buckets, ("+Inf", totals.runs.total())], totals.seconds)
             running.add_metric(labels, row["running"])
             paused.add_metric(labels, row["paused"])
             retries.add_metric(labels, row["retries"])
             set_aside.add_metric(labels, row["failedItems"])
-        return runs, durations, running, paused, retries, set_aside
+        return runs, calls, durations, running, paused, retries, set_aside
 
     def _steps(self) -> tuple[Metric, ...]:
         items = Counter("foopipes_step_items", "Items at a step.", labels=[*_STEP, "count"])
@@ -77,7 +80,8 @@ def _waiting(stock: Stock) -> tuple[Metric, ...]:
     age = Gauge("foopipes_backlog_age_seconds", "The age of the oldest, where known.", labels=_PIPELINE)
     dead = Gauge("foopipes_dead_letters", "Dead letters; the unrouted have no pipeline.", labels=_PIPELINE)
     for pipeline, row in stock.queues.items():
-        backlog.add_metric([pipeline], row["backlog"])
+        if not row.get("uncounted"):
+            backlog.add_metric([pipeline], row["backlog"])
         deferred.add_metric([pipeline], row["deferred"])
         groups.add_metric([pipeline], row["groups"])
         if row["oldestAge"] is not None or not row["backlog"]:

@@ -9,7 +9,7 @@ import msgspec
 
 from foopipes.admin import shapes
 from foopipes.admin.http import lines
-from foopipes.admin.http.routing import BINARY, Data, DefinitionBody, Located, Messages, Route, Stream
+from foopipes.admin.http.routing import BINARY, Data, DefinitionBody, Download, Located, Messages, Route, Stream
 
 _JSON = "application/json"
 
@@ -86,6 +86,8 @@ def _content(body: Any, schemas: _Schemas) -> dict[str, Any]:
 def _success(status: int, kind: Any, schemas: _Schemas) -> dict[str, Any]:
     if kind is None:
         return {"description": HTTPStatus(status).phrase}
+    if kind is Download:
+        return {"description": "Bytes.", "content": {BINARY: {}}}
     if get_origin(kind) is Stream:
         line = schemas.of(get_args(kind)[0])
         return {"description": "JSON Lines.", "content": {lines.MEDIA_TYPE: {"x-itemSchema": line}}}

@@ -10,8 +10,9 @@ from msgspec.structs import replace
 from foopipes.admin import messages, shapes
 from foopipes.admin.backlogs import backlog_rows, move_backlog
 from foopipes.admin.dead import DeadLetterOffice
+from foopipes.admin.history.kept import Retention
 from foopipes.admin.history.recorder import History
-from foopipes.admin.http.routing import Data, DefinitionBody, Located, Messages, Routes, Stream
+from foopipes.admin.http.routing import Data, DefinitionBody, Download, Located, Messages, Routes, Stream
 from foopipes.admin.insight.flow import flow_of
 from foopipes.admin.insight.source import source_of
 from foopipes.admin.insight.stats import Statistics
@@ -23,7 +24,7 @@ from foopipes.admin.pipelines import Pipelines
 from foopipes.admin.reach import broker_trouble, within_reach
 from foopipes.admin.reload import Reloader
 from foopipes.admin.replicas import Replicas
-from foopipes.admin.runs import Runs
+from foopipes.admin.runs import Runs, invocation
 from foopipes.admin.shapes import (
     Count,
     Letter,
@@ -34,6 +35,8 @@ from foopipes.admin.shapes import (
     Run,
     Selection,
 )
+from foopipes.admin.snapshot import snapshot
+from foopipes.admin.traces import Traces
 from foopipes.core import clock
 from foopipes.core.message import DeadLetter
 from foopipes.runtime.control import Control
@@ -44,8 +47,8 @@ route = Routes()
 
 
 class Operations:
-    def __init__(self, engine: Control, reloader: Reloader) -> None:
-        self.history = History(engine)
+    def __init__(self, engine: Control, reloader: Reloader, retention: Retention) -> None:
+        self.history = History(engine, retention)
         self.pipelines = Pipelines(engine, reloader)
         self._engine = engine
         self._reloader = reloader
@@ -54,6 +57,7 @@ class Operations:
         self._runs = Runs(engine, self.history, self._replicas.history)
         self._dead = DeadLetterOffice(engine)
         self.statistics = Statistics(engine, self.history, self._dead)
+        self._traces = Traces(engine, self._runs, self.history.kept, self._dead)
         self._started_at = clock.now()
         engine.observers.append(self.history)
 
@@ -61,7 +65,7 @@ class Operations:
         self.pipelines.learn_credentials()
         await self._pauses.restore()
         await self._replicas.open()
-        await self.history.load_invocations()
+        await self.history.open()
 
     async def close(self) -> None:
         self.statistics.close()
@@ -155,7 +159,7 @@ class Operations:
     @route("POST", "/pipelines/{id}/dry-run")
     async def dry_run_pipeline(self, id: str, query: shapes.CallQuery, body: Data) -> shapes.DryRun:
         """Runs a pipeline on the body, and answers with the writes that it would have made. Nothing is saved."""
-        return await self._runs.dry_run(self.pipelines.running_id(id), body.value, unmasked=query.unmasked)
+        return await self._runs.dry_run(self.pipelines.running_id(id), invocation(body.value), unmasked=query.unmasked)
 
     @route("POST", "/pipelines/{id}/pause")
     async def pause_pipeline(self, id: str) -> Pipeline:
@@ -178,6 +182,22 @@ class Operations:
     async def get_run(self, id: str) -> Run:
         """A run's whole record."""
         return await self._runs.get(id)
+
+    @route("GET", "/runs/{id}/step")
+    async def find_step(self, id: str, query: shapes.StepQuery) -> shapes.StepNow:
+        """Where one of a run's steps stands in the config now."""
+        return await self._runs.step_now(id, query.position)
+
+    @route("GET", "/traces")
+    async def get_trace(self, query: shapes.TraceQuery) -> shapes.Trace:
+        """The runs of one business key or trace, their dead letters, and what still waits."""
+        async with self._brokers():
+            return await self._traces.of(query.key)
+
+    @route("GET", "/backup", 200, (507,))
+    async def get_backup(self) -> Download:
+        """The data folder's database, as it is at one moment."""
+        return Download(await snapshot(self._engine.host.data))
 
     @route("POST", "/runs/{id}/cancel", 202)
     async def cancel_run(self, id: str) -> Run:
@@ -235,6 +255,12 @@ class Operations:
         """Sends a dead letter to its pipeline again, perhaps with new data or from another step."""
         async with self._brokers():
             return await self._dead.replay_one(id, body, self._runs)
+
+    @route("POST", "/dead-letters/{id}/dry-run")
+    async def dry_run_dead_letter(self, id: str, body: shapes.Edit) -> shapes.DryRun:
+        """Tries a replay, and answers with the writes that it would have made. Nothing is saved."""
+        async with self._brokers():
+            return await self._dead.dry_run(id, body, self._runs)
 
     @route("POST", "/dead-letters:replay", 202, (404, 409))
     async def replay_dead_letters(self, body: shapes.ReplaySelection) -> shapes.Replayed:

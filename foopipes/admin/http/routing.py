@@ -4,7 +4,7 @@ import io
 from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Sequence
 from contextlib import aclosing, suppress
 from dataclasses import dataclass
-from typing import Any, Generic, NewType, TypeVar
+from typing import IO, Any, Generic, NewType, TypeVar
 
 import msgspec
 from aiohttp import web
@@ -55,6 +55,13 @@ class Stream(Generic[T]):
 
 
 @dataclass(frozen=True)
+class Download:
+    """An answer in bytes. The file is closed afterwards."""
+
+    file: IO[bytes]
+
+
+@dataclass(frozen=True)
 class Route:
     """Its function takes the parameters of the path by name, and perhaps `query` and `body`."""
 
@@ -73,6 +80,8 @@ class Route:
         result = await self.function(owner, **arguments)
         if isinstance(result, Stream):
             return await _streamed(result, request)
+        if isinstance(result, Download):
+            return web.Response(body=result.file, content_type=BINARY)
         if isinstance(result, Located):
             return json_response(result.body, self.status, headers={"Location": result.path})
         return web.Response(status=self.status) if result is None else json_response(result, self.status)

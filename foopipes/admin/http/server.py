@@ -11,6 +11,7 @@ from typing import Any
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
+from foopipes.admin.history.kept import Retention
 from foopipes.admin.http.operations import PREFIX, Operations, route
 from foopipes.admin.http.pages import console_file
 from foopipes.admin.http.routing import json_response
@@ -40,10 +41,10 @@ _HEADERS = {
 
 
 class AdminServer:
-    def __init__(self, engine: Control, reloader: Reloader, token: str) -> None:
+    def __init__(self, engine: Control, reloader: Reloader, token: str, retention: Retention) -> None:
         self._engine = engine
         self._token = token.strip().encode(errors="surrogateescape")
-        self._operations = Operations(engine, reloader)
+        self._operations = Operations(engine, reloader, retention)
         self._handlers: set[asyncio.Task[Any]] = set()
         app = web.Application(middlewares=[self._guard], client_max_size=MAX_BODY_BYTES)
         app.on_response_prepare.append(_add_headers)

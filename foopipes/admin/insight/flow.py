@@ -3,19 +3,35 @@
 from typing import Any
 
 from foopipes.admin.shapes import Flow, FlowEdge, FlowNode
-from foopipes.config.checks import subscribers
-from foopipes.config.definitions import PipelineDefinition, Project
+from foopipes.config.definitions import PipelineDefinition, Project, every_step
 from foopipes.core.queue import QueueService
 from foopipes.core.service import Service
 from foopipes.core.store import Store
 from foopipes.core.trigger import Trigger
+
+_READERS = ("load", "enumkeys", "readfile")
 
 
 def flow_of(project: Project) -> Flow:
     graph = _Graph(project)
     for pipeline in project.pipelines:
         graph.add(pipeline)
+    graph.link_subscribers()
     return Flow(nodes=list(graph.nodes.values()), edges=list(graph.edges.values()))
+
+
+def _stores_used(pipeline: PipelineDefinition) -> tuple[set[str], set[str]]:
+    """The names of those that it reads, and of those that it writes."""
+    read: set[str] = set()
+    written: set[str] = set()
+    for step in every_step([step for chain in pipeline.sections.values() for step in chain]):
+        task = step.task.fixed
+        for access in step.accesses:
+            (written if access.writing else read).update(filter(None, [access.family.store]))
+        stores = {value.name for value in vars(task).values() if isinstance(value, Store)}
+        if task.names[0] != "publish":
+            (read if task.names[0] in _READERS else written).update(stores)
+    return read, written
 
 
 class _Graph:
@@ -23,6 +39,7 @@ class _Graph:
         self.nodes: dict[str, FlowNode] = {}
         self.edges: dict[tuple[str, ...], FlowEdge] = {}
         self._project = project
+        self._topics: dict[str, tuple[Service, str]] = {}
 
     def add(self, pipeline: PipelineDefinition) -> None:
         project, own, uses = self._project, self._pipeline(pipeline), pipeline.uses
@@ -33,16 +50,28 @@ class _Graph:
         for publication in uses.publications:
             topic = self._topic(publication.service, publication.topic)
             self._link(own, topic, "awaits" if publication.awaited else "publishes")
-            for subscriber in subscribers(publication, project.pipelines):
-                self._link(topic, self._pipeline(subscriber), "triggers")
         for name, _ in uses.calls:
             if callee := project.pipeline(name):
                 self._link(own, self._pipeline(callee), "calls")
         drawn = {one.service.name for one in pipeline.triggers} | {one.service.name for one in uses.publications}
-        for name in sorted(uses.services - drawn - {"queue"}):
+        read, written = _stores_used(pipeline)
+        for name in sorted((uses.services - drawn - {"queue"}) | read | written):
             service = project.services[name].service
-            if isinstance(service, Store) or not isinstance(service, QueueService):
+            if name in read:
+                self._link(self._service(service), own, "reads")
+            if name in written or not (
+                name in read or (isinstance(service, QueueService) and not isinstance(service, Store))
+            ):
                 self._link(own, self._service(service), "uses")
+
+    def link_subscribers(self) -> None:
+        """A topic also leads to those that take it by a wildcard."""
+        whens = [(pipeline, when) for pipeline in self._project.pipelines for when in pipeline.triggers if when.topic]
+        patterns = [(pipeline, when) for pipeline, when in whens if set("*#+>") & set(when.topic or "")]
+        for id_, (queue, topic) in self._topics.items():
+            for pipeline, when in patterns if not set("*#+>") & set(topic) else ():
+                if when.service is queue and isinstance(queue, QueueService) and queue.matches(when.topic or "", topic):
+                    self._link(id_, self._pipeline(pipeline), "triggers")
 
     def _pipeline(self, pipeline: PipelineDefinition) -> str:
         id_, disabled = pipeline.id, pipeline.options.disabled
@@ -51,8 +80,9 @@ class _Graph:
         )
 
     def _topic(self, queue: Service, topic: str) -> str:
-        topic = self._project.namespaces.secrets.mask(topic)
-        return self._put(FlowNode(id=f"topic:{queue.name}:{topic}", kind="topic", name=topic, service=queue.name))
+        name = self._project.namespaces.secrets.mask(topic)
+        self._topics[id_ := f"topic:{queue.name}:{name}"] = queue, topic
+        return self._put(FlowNode(id=id_, kind="topic", name=name, service=queue.name))
 
     def _service(self, service: Service) -> str:
         kind: Any = "trigger" if isinstance(service, Trigger) else "store" if isinstance(service, Store) else "service"

@@ -16,6 +16,7 @@ from foopipes.config.definitions import PipelineDefinition
 from foopipes.core import clock
 from foopipes.core.errors import FoopipesError
 from foopipes.core.record import COUNTERS, StepInfo, Tally
+from foopipes.core.trigger import Trigger
 from foopipes.runtime.control import Control
 
 _PATIENCE_SECONDS = 3
@@ -49,6 +50,9 @@ class Statistics:
         return Stats(
             time=clock.iso(clock.now()),
             pipelines=[self._of(one, infos[one.id], steps, stock) for one in self._engine.project.enabled],
+            leftBehind=[row for row in stock.queues.values() if row["state"] in ("removed", "disabled")]
+            if stock
+            else [],
             unrouted=stock.dead.get(None, 0) if stock else None,
             deadLetters=sum(stock.dead.values()) if stock else None,
         )
@@ -76,7 +80,7 @@ class Statistics:
     ) -> PipelineStats:
         totals = self._history.ledger(pipeline.id).totals
         running = self._engine.running(pipeline.id)
-        counts = [n for i in infos for n in steps.get((i.pipeline, i.address, i.task), [0] * COUNTERS)]
+        counts = [n for i in infos for n in steps.get((i.pipeline, i.mark), [0] * COUNTERS)]
         row = stock.queues.get(pipeline.id) if stock else None
         return PipelineStats(
             id=pipeline.id,
@@ -84,6 +88,8 @@ class Statistics:
             paused=self._engine.is_paused(pipeline.id),
             running=len(running),
             runs=dict(totals.runs),
+            calls=dict(self._engine.calls.get(pipeline.id, {})),
+            answersWebhooks=any(isinstance(w.service, Trigger) and w.service.has_callers for w in pipeline.triggers),
             seconds=round(totals.seconds, 6),
             retries=totals.retries + sum(record.retries for record in running),
             failedItems=totals.failed_items + sum(record.failed_items for record in running),
@@ -91,7 +97,7 @@ class Statistics:
             queue=Waiting(
                 backlog=row["backlog"], deferred=row["deferred"], groups=row["groups"], oldestAge=row["oldestAge"]
             )
-            if row
+            if row and not row.get("uncounted")
             else None,
             deadLetters=stock.dead.get(pipeline.id, 0) if stock else None,
         )

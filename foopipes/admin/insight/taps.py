@@ -1,6 +1,7 @@
 """A live look at what leaves each step. It drops items rather than slow the pipeline."""
 
 import asyncio
+from collections import deque
 from collections.abc import AsyncGenerator
 from contextlib import suppress
 from time import thread_time
@@ -25,7 +26,7 @@ class Tap:
     def __init__(self, engine: Control, pipeline: str) -> None:
         self._engine = engine
         self._listeners = engine.taps(pipeline)
-        self._held: list[tuple[StepInfo, Item, RunRecord, float, int]] = []
+        self._held: deque[tuple[StepInfo, Item, RunRecord, float]] = deque()
         self._room = MOST_HELD
         self._dropped = 0
         self._heard = asyncio.Event()
@@ -43,12 +44,14 @@ class Tap:
                 async with asyncio.timeout(_HEARTBEAT_SECONDS):
                     await self._heard.wait()
             self._heard.clear()
-            held, self._held, began = self._held, [], thread_time()
+            held, self._held, began = self._held, deque(), thread_time()
             rows = [self._row(*entry) for entry in held]
+            if rows:
+                rows[0]["dropped"], self._dropped = self._dropped, 0
             spent = thread_time() - began
-            # While a slow reader holds this up, no item is kept alive for it.
+            # While a slow reader holds this up, only the newest item is kept alive for it.
             held.clear()
-            self._room = 0
+            self._room = 1
             yield rows
             self._room = MOST_HELD
             await asyncio.sleep(spent * _REST)
@@ -57,14 +60,14 @@ class Tap:
         self._heard.set()
 
     def _hear(self, step: StepInfo, item: Item, run: RunContext) -> None:
-        if len(self._held) >= self._room:
+        """The oldest make room, so that there is always a later item to tell of the gap."""
+        self._held.append((step, item, run.record, clock.now()))
+        if len(self._held) > self._room:
+            self._held.popleft()
             self._dropped += 1
-            return
-        self._held.append((step, item, run.record, clock.now(), self._dropped))
-        self._dropped = 0
         self._heard.set()
 
-    def _row(self, step: StepInfo, item: Item, record: RunRecord, time: float, dropped: int) -> Tapped:
+    def _row(self, step: StepInfo, item: Item, record: RunRecord, time: float) -> Tapped:
         return {
             "pipeline": step.pipeline,
             "address": step.address,
@@ -72,6 +75,6 @@ class Tap:
             "position": step.position,
             "runId": record.id,
             "time": clock.iso(time),
-            "dropped": dropped,
+            "dropped": 0,
             **payload(item, self._engine.host.secrets.including(record.secrets), whole=False),
         }

@@ -25,6 +25,7 @@ from foopipes.api import (
     Superseded,
     pack_record,
 )
+from foopipes.backends.postgres.archive import PostgresArchive
 from foopipes.backends.postgres.database import Database, Session
 from foopipes.backends.postgres.dead_letters import PostgresDeadLetters
 from foopipes.backends.postgres.documents import PostgresDocuments, Reads
@@ -78,6 +79,7 @@ class PostgresBackend(SharedBackend):
         self._sources = Sources(database, self._membership, self._writes, self.delivering)
         self._upkeep = Upkeep(database, self._membership, self._writes)
         self._runs = SharedRuns(database)
+        self.kept_runs = PostgresArchive(database)
         self.dead_letters = PostgresDeadLetters(database, self._writes, self._leases)
         self._subscriptions: Mapping[str, Subscription] = {}
         self._settings_change, self._has_replies = asyncio.Event(), asyncio.Event()

@@ -74,6 +74,16 @@ MIGRATIONS = [
     );
     create index on {0}.runs (pipeline);
     """,
+    """
+    create table {0}.kept_runs (
+        position bigserial primary key,
+        time     float8 not null,
+        size     integer not null,
+        labels   bigint[] not null,
+        content  bytea not null
+    );
+    create index on {0}.kept_runs using gin (labels);
+    """,
 ]
 
 

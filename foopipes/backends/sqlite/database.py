@@ -4,6 +4,7 @@ import asyncio
 import itertools
 import logging
 import sqlite3
+import threading
 import time
 from collections.abc import Awaitable, Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -85,6 +86,7 @@ class Database:
         self._problems: dict[Lane | str, str] = {}
         self._closing = asyncio.Event()
         self._closed = False
+        self._copies: set[asyncio.Future[None]] = set()
         self._shrinking: asyncio.Task[None] | None = None
         self._disk = Disk(file.parent, partial(self._report, "space"))
         self.ordered = Lane(self._commit)
@@ -112,12 +114,49 @@ class Database:
         if self._closing.is_set():
             return
         self._closing.set()
+        await asyncio.gather(*self._copies, return_exceptions=True)
         await self.ordered.flush()
         await self.express.flush()
         self._closed = True
         self._disk.close()
         await self._on_thread(self._writer.close)
         self._thread.shutdown()
+
+    async def copy_to(self, file: Path) -> None:
+        """On a thread of its own, which uses the connection only while the database's thread stands still."""
+        loop, is_abandoned = asyncio.get_running_loop(), False
+        may_copy, has_copied = threading.Semaphore(0), threading.Semaphore(0)
+
+        def stand_still() -> None:
+            may_copy.release()
+            has_copied.acquire()
+
+        def take_turn() -> None:
+            self._thread.submit(stand_still)
+            may_copy.acquire()
+            if is_abandoned or self._closing.is_set():
+                raise UnavailableError("the daemon is stopping")
+
+        def between_steps() -> None:
+            has_copied.release()
+            take_turn()
+
+        def copy() -> None:
+            try:
+                take_turn()
+                self._writer.copy_to(file, between_steps)
+            finally:
+                has_copied.release()
+
+        copying = loop.run_in_executor(None, copy)
+        self._copies.add(copying)
+        copying.add_done_callback(self._copies.discard)
+        try:
+            await asyncio.shield(copying)
+        except sqlite3.Error as error:
+            raise TaskError(f"cannot copy {self._file}: {error}") from None
+        finally:
+            is_abandoned = True
 
     def _on_thread(self, function: Callable[..., T], *arguments: Any) -> asyncio.Future[T]:
         return asyncio.get_running_loop().run_in_executor(self._thread, function, *arguments)

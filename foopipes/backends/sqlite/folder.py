@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from foopipes.api import DataFolder, Documents
+from foopipes.backends.sqlite.archive import SqliteArchive
 from foopipes.backends.sqlite.backend import SqliteBackend
 from foopipes.backends.sqlite.database import Database
 
@@ -20,6 +21,7 @@ class SqliteFolder(DataFolder):
     def __init__(self, path: Path, database: Database) -> None:
         self.path = path
         self.backend = SqliteBackend(database)
+        self.kept_runs = SqliteArchive(database.ordered, database.express)
         self._database = database
 
     @property
@@ -28,6 +30,9 @@ class SqliteFolder(DataFolder):
 
     def documents(self, namespace: str) -> Documents:
         return self.backend.documents(namespace)
+
+    async def copy_to(self, file: Path) -> None:
+        await self._database.copy_to(file)
 
     async def close(self) -> None:
         self.backend.close()

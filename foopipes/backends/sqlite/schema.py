@@ -64,6 +64,16 @@ MIGRATIONS = [
     UPDATE dead_letters SET expires = NULL WHERE expires IS NOT NULL;
     CREATE INDEX dead_letters_by_pipeline ON dead_letters (pipeline);
     """,
+    """
+    CREATE TABLE kept_runs (
+        start   INTEGER PRIMARY KEY,
+        size    INTEGER NOT NULL,
+        time    REAL NOT NULL,
+        content BLOB NOT NULL
+    );
+    CREATE TABLE kept_labels (segment INTEGER, label INTEGER, block INTEGER, PRIMARY KEY (segment, label, block))
+        WITHOUT ROWID;
+    """,
 ]
 
 # An exclusive lock keeps out a second connection, whose checkpoints can corrupt the file before SQLite 3.51.3.
@@ -85,7 +95,7 @@ def connect(file: Path) -> sqlite3.Connection:
             _create(file)
         elif file.stat().st_size < _SMALLEST_BYTES:  # SQLite would take it for a new database
             raise FoopipesError(damaged(file, "it has been emptied"))
-        return _upgrade(file, _usable_version(file))
+        return _upgrade(file, usable_version(file))
     except (OSError, sqlite3.OperationalError) as error:
         raise FoopipesError(f"cannot open {file}: {error}") from None
     except sqlite3.DatabaseError as error:
@@ -108,7 +118,7 @@ def _create(file: Path) -> None:
     sync_path(file.parent)
 
 
-def _usable_version(file: Path) -> int:
+def usable_version(file: Path) -> int:
     # A connection that may write would fold a leftover log into the file; one that may not would leave a new log.
     mode = "ro" if Path(f"{file}-wal").exists() else "rw"
     with closing(sqlite3.connect(f"{file.absolute().as_uri()}?mode={mode}", uri=True, timeout=0)) as connection:
@@ -128,7 +138,7 @@ def _usable_version(file: Path) -> int:
 
 
 def _upgrade(file: Path, version: int) -> sqlite3.Connection:
-    connection = sqlite3.connect(file, isolation_level=None, timeout=0)
+    connection = sqlite3.connect(file, isolation_level=None, timeout=0, check_same_thread=False)
     try:
         connection.executescript(_SETTINGS)
         if steps := MIGRATIONS[version:]:

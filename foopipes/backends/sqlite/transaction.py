@@ -6,9 +6,10 @@ the hot paths handle many rows with one statement.
 
 import sqlite3
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from enum import IntEnum
 from itertools import chain, groupby
+from pathlib import Path
 from typing import Any
 
 from msgspec import Struct
@@ -88,6 +89,12 @@ class Writer:
         self._look_for_surplus()
         if not self.has_surplus:
             self._checkpoint()
+
+    def copy_to(self, file: Path, between_steps: Callable[[], None]) -> None:
+        """What this connection writes between two steps goes into the copy too."""
+        with closing(sqlite3.connect(file)) as copy:
+            copy.executescript("PRAGMA synchronous = OFF; PRAGMA journal_mode = OFF")
+            self._connection.backup(copy, pages=SPARE_PAGES, progress=lambda *_: between_steps())
 
     def close(self) -> None:
         self._connection.close()

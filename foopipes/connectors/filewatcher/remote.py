@@ -48,13 +48,14 @@ class RemoteFolder(WatchedFolder):
     def __init__(self, service: RemoteFiles, path: str, pattern: Pattern, archive: str | None) -> None:
         self.has_archive = archive is not None
         self._service, self._path, self._pattern, self._archive = service, path, pattern, archive
-        self._problems: set[str] = set()
+        self._told: set[str] = set()
+        self._is_whole = False
 
     def shown(self, name: str) -> str:
         return posixpath.normpath(posixpath.join(self._path, name))
 
     async def files(self) -> dict[str, Stamp]:
-        found, problems = {}, set()
+        found, problems, misnamed = {}, set(), set()
         skipped = None if self._archive is None else self._service.path_of(self._archive)
         folders: list[tuple[str, ...]] = [()]
         for above in folders:
@@ -65,17 +66,30 @@ class RemoteFolder(WatchedFolder):
                 continue
             for name, status in entries.items():
                 whole = "/".join(parts := (*above, name))
-                if status and self._pattern.takes_file(parts):
+                if not (self._pattern.takes_file(parts) if status else self._pattern.enters_folder(parts)):
+                    continue
+                if re.search("[\udc80-\udcff]", name):
+                    misnamed.add(
+                        f"{self._service.locate(self.shown(whole))!r} is left alone until it is given a name in UTF-8"
+                    )
+                elif status:
                     found[whole] = _stamp(status)
-                elif not status and self._pattern.enters_folder(parts) and self._on_server(whole) != skipped:
+                elif self._on_server(whole) != skipped:
                     folders.append(parts)
-        for problem in problems - self._problems:
+        for problem in (problems | misnamed) - self._told:
             logger.warning("%s", problem)
-        self._problems = problems
+        self._told, self._is_whole = problems | misnamed, not problems
         return found
 
+    async def warn_if_missing(self) -> None:
+        """In a bucket, a folder is there only while it holds something."""
+        parent, name = posixpath.split(self._on_server(""))
+        with suppress(TaskError):
+            if name and self._service.shows_uploads and name not in await self._service.access.entries(parent):
+                logger.warning("there is no folder %s yet", self._service.locate(self._path))
+
     async def gone(self, names: Collection[str]) -> list[str]:
-        return [] if self._problems else list(names)
+        return list(names) if self._is_whole else []
 
     async def sha256(self, name: str, stamp: Stamp) -> str | None:
         status = await self._status_if_unchanged(name, stamp)

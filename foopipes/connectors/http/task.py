@@ -14,6 +14,7 @@ from foopipes.api import (
     EMPTY,
     MISSING,
     ROW_FORMATS,
+    TRACEPARENT,
     ArgumentError,
     DefaultService,
     Effect,
@@ -36,6 +37,7 @@ from foopipes.api import (
     WriteOptions,
     WriteTarget,
     checked_headers,
+    current_run,
     format_by_name,
 )
 from foopipes.connectors.http.bodies import BodyForm, Upload, encode_body, has_body
@@ -185,14 +187,17 @@ class Http(ReadOptions, WriteOptions, Task, names=("httpget", "http"), default="
         return url
 
     def _request(self, url: str, data: Any) -> HttpRequest:
-        form = self._form(data)
+        form, record = self._form(data), current_run.get()
+        traceparent = record.traceparent if record else None
         content, media_type = (
             encode_body(data, form, self, self.upload) if has_body(form, self.method) else (None, None)
         )
         return HttpRequest(
             self.method.upper(),
             url,
-            checked_headers(self.headers),
+            checked_headers(self.headers)
+            if traceparent is None
+            else {TRACEPARENT: traceparent, **checked_headers(self.headers)},
             content,
             media_type,
             self.user,

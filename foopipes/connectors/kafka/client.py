@@ -37,6 +37,7 @@ from foopipes.api import (
 from foopipes.connectors.kafka.reader import KafkaReader, Partition
 from foopipes.connectors.kafka.threads import CallThread
 
+log = logging.getLogger(__name__)
 # What goes wrong reaches the service's `problem`, once. The library would repeat it at every attempt.
 _quiet = logging.getLogger(f"{__name__}.librdkafka")
 _quiet.addFilter(lambda record: record.getMessage().startswith("OFFSET"))
@@ -71,14 +72,16 @@ class KafkaClient(BrokerClient):
         self._last_error = ""
 
     async def join(self, consumer: Consumer) -> None:
-        if not consumer.from_end:
-            return
-        ends = await self._offsets(consumer.from_end, OffsetSpec.latest())
+        ends = await self.ends(consumer)
+        for topic in set(consumer.topics) - {topic for topic, _ in ends}:
+            log.warning("Kafka has no topic %r yet, so nothing comes until it is made", topic)
+        ends = {partition: end for partition, end in ends.items() if partition[0] in consumer.from_end}
         known = {topic for topic, _ in await self._committed(consumer, list(ends))}
         starts = self._starts.setdefault(consumer.name, {})
         starts |= (new := {partition: end for partition, end in ends.items() if partition[0] not in known})
         if new:
-            request = ConsumerGroupTopicPartitions(consumer.name, [TopicPartition(*p, end) for p, end in new.items()])
+            offsets = [TopicPartition(topic, int(number), end) for (topic, number), end in new.items()]
+            request = ConsumerGroupTopicPartitions(consumer.name, offsets)
             with suppress(OutageError):  # a group that has members takes offsets only from them
                 await self._answers(
                     self._admin.alter_consumer_group_offsets([request], request_timeout=_ANSWER_SECONDS)

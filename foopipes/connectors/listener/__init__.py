@@ -56,6 +56,10 @@ class HttpListener(ReadOptions, Trigger, names="httplistener"):
     content_type: str | None = None
     """The Content-Type of the answer. Default: `application/json`, or `application/octet-stream` for bytes."""
 
+    @property
+    def has_callers(self) -> bool:
+        return self.response_body != "none"
+
     def prepare(self, folder: Path) -> None:
         self._route = Route(self.path)
         if self.max_body_size > limits.MAX_BODY_BYTES:

@@ -83,6 +83,8 @@ class Link:
             error_cb=note,
             name="foopipes",
             allow_reconnect=False,
+            max_reconnect_attempts=1,
+            reconnect_time_wait=0,
             connect_timeout=ANSWER_SECONDS,
             tls=await asyncio.to_thread(self._service.tls),
             user=server.user if server.password else None,

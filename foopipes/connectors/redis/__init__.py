@@ -24,6 +24,7 @@ class Redis(Store, BrokerService, names="redis"):
     product: ClassVar[str] = "Redis"
     schemes: ClassVar[Mapping[str, int]] = {"redis": 6379, "rediss": 6379}
     takes_path: ClassVar[bool] = True
+    has_headers: ClassVar[bool] = False
     shared: ClassVar[bool] = True
     expires: ClassVar[bool] = True
 

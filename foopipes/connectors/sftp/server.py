@@ -125,10 +125,10 @@ class SftpServer(FileServer):
         async with self._session("list", folder) as (sftp, _):
             with suppress(*_MISSING):
                 for entry in await sftp.readdir((folder or ".").encode()):
-                    with suppress(UnicodeDecodeError, *_MISSING):
-                        name, attributes = entry.filename.decode(), entry.attrs
+                    with suppress(*_MISSING):
+                        name, attributes = entry.filename.decode(errors="surrogateescape"), entry.attrs
                         if attributes.type == FILEXFER_TYPE_SYMLINK:
-                            attributes = await sftp.stat(posixpath.join(folder, name))
+                            attributes = await sftp.stat(posixpath.join(folder.encode(), entry.filename))
                             if attributes.type == FILEXFER_TYPE_DIRECTORY:
                                 continue
                         found[name] = attributes

@@ -70,5 +70,9 @@ class Deadlines:
         await asyncio.gather(*(router.send(marker, [self._pipeline], backend) for backend in self._marks))
 
     async def _unread(self) -> int:
-        backlogs = [backlog for broker in self._unmarked for backlog in await broker.backlogs()]
-        return sum(backlog.waiting for backlog in backlogs if backlog.pipeline == self._pipeline) - self._held()
+        while True:
+            every = [backlog for broker in self._unmarked for backlog in await broker.backlogs()]
+            own = [backlog for backlog in every if backlog.pipeline == self._pipeline]
+            if not any(backlog.uncounted for backlog in own):
+                return sum(backlog.waiting for backlog in own) - self._held()
+            await asyncio.sleep(1)

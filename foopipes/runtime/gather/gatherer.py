@@ -13,12 +13,15 @@ from foopipes.core.broker import Broker, Source
 from foopipes.core.codec import pack_body
 from foopipes.core.ids import stable_id
 from foopipes.core.limits import MIB
+from foopipes.core.lineage import Lineage, joined
 from foopipes.core.message import Resume
+from foopipes.core.record import Note
 from foopipes.core.trigger import Outcome
 from foopipes.core.waiting import is_set_within
+from foopipes.flow.correlate import evaluate_keys
 from foopipes.flow.failure import forget_frames
 from foopipes.flow.pipeline import CompiledPipeline
-from foopipes.flow.run import SharedRunState, embeddable
+from foopipes.flow.run import Run, SharedRunState, embeddable
 from foopipes.runtime.environment import Environment
 from foopipes.runtime.gather.batches import Batches
 from foopipes.runtime.gather.deadlines import Deadlines
@@ -69,6 +72,7 @@ class Gatherer:
         )
         self._deadlines = Deadlines(environment, pipeline, brokers, held)
         self._sources = sources
+        self._notes: dict[Job, Note] = {}
         self._has_peers = (
             environment.router.service.replicated and environment.router.direct is not environment.host.data.backend
         )
@@ -197,6 +201,8 @@ class Gatherer:
             try:
                 if (member := _member(job)).id not in self._recent:
                     run = new_run(self._environment, self._pipeline, job, SharedRunState())
+                    if run.record.trace or self._pipeline.definition.correlate:
+                        self._follow(job, member, run)
                     arrivals[job] = self._groups.read(member, run)
             except Exception as error:
                 forget_frames(refused.setdefault(job, error))
@@ -214,7 +220,19 @@ class Gatherer:
                     refused[job] = rejected.reason
                 else:
                     self._recent.add(arrival.member.id)
+                    if job in self._notes:
+                        self._environment.note(self._notes[job])
+        self._notes.clear()
         return refused
+
+    def _follow(self, job: Job, member: Member, run: Run) -> None:
+        """A window has any number of messages, so its run has none of their keys."""
+        record, message, is_window = run.record, job.message, self._groups.kind == "window"
+        keys = joined(evaluate_keys(self._pipeline.definition.correlate, message.item, run, None), record.keys)
+        member.lineage = Lineage(record.trace_id, record.parent_run, () if is_window else keys, record.span)
+        if keys:
+            about = record.parent_run, message.id, message.topic, (self._pipeline.id,), clock.now()
+            self._notes[job] = Note("counted" if is_window else "gathered", keys, *about)
 
     def _unread_partitions(self) -> set[Hashable]:
         """Those with messages that come after this round."""

@@ -4,11 +4,14 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, NamedTuple
 
+from msgspec.structs import replace
+
 from foopipes.config.gathering import Gathering
 from foopipes.core import clock
 from foopipes.core.ids import stable_id
 from foopipes.core.item import Item
 from foopipes.core.limits import MIB
+from foopipes.core.lineage import joined
 from foopipes.core.message import Envelope, Message
 from foopipes.flow.run import Run
 from foopipes.runtime.gather.ledger import Ledger
@@ -41,7 +44,9 @@ class Closed(NamedTuple):
 
     def message(self) -> Message:
         first = self.members[0]
-        envelope = Envelope(gathered=True, quiet=any(member.quiet for member in self.members))
+        lineages = [member.lineage for member in self.members if member.lineage]
+        lineage = replace(lineages[0], keys=joined(*(each.keys for each in lineages))) if lineages else None
+        envelope = Envelope(gathered=True, quiet=any(member.quiet for member in self.members), lineage=lineage)
         id_ = stable_id("gathered", first.id, self.members[-1].id)
         return Message(id_, first.topic, Item(self.data, first.metadata), clock.now(), envelope)
 

@@ -4,6 +4,8 @@ from typing import Any
 
 from msgspec import Struct
 
+from foopipes.core.lineage import Lineage
+
 FORMAT_VERSION = 1
 
 
@@ -39,6 +41,7 @@ class Member(Struct, array_like=True):
     size: int = 0
     metadata: dict[str, Any] = {}
     quiet: bool = False
+    lineage: Lineage | None = None
 
 
 class Group(Struct, omit_defaults=True):

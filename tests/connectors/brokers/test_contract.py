@@ -172,6 +172,7 @@ def test_it_starts_and_stops_while_the_server_is_silent(bus):
     bus.server.link.cut()
     daemon = bus.project.start()
     assert daemon.get("/readyz").status == 503
+    assert "0+" in bus.project.cli("queues").stdout and not bus.project.dead()
     bus.server.link.mend()
     bus.send(numbered(1, 1))
     wait_until(lambda: 1 in numbers(bus.out()), 60)
@@ -315,3 +316,13 @@ def test_a_publish_that_nothing_would_keep_fails(bus_of, kind):
     bus.project.publish("start", {})
     bus.project.run_until_idle(code=1)
     assert f"'{bus.name}.nowhere'" in bus.project.dead()[0]["error"]["message"]
+
+
+@pytest.mark.parametrize("kind", ["redis", "mqtt"])
+def test_a_subscription_can_say_how_bodies_are_read(bus_of, kind):
+    bus = bus_of(kind)
+    bus.config(f'- {{ id: copy, semaphore: 1, when: [{{ service: bus, topic: "${{IN}}", format: text }}], {TO_FILE} }}')
+    bus.subscribe()
+    bus.send([b"21.5", b"ON", b"007"])
+    bus.project.run_until_idle()
+    assert bus.out() == ["21.5", "ON", "007"]

@@ -85,3 +85,13 @@ async def test_sftp_signs_in_with_a_password(project, tmp_path):
         service = f'{{ type: sftp, url: "sftp://me:p%40ss%2Fword@127.0.0.1:{port}", knownHosts: hosts }}'
         await project.settle(f"services: {{ far: {service} }}\npipelines:\n{WRITE}", 1)
     assert (tmp_path / "a/x").read_text() == "1"
+
+
+async def test_a_watcher_tells_of_a_missing_folder_and_of_a_name_that_it_cannot_take(project, caplog):
+    far = Far(project, shared_file_server("sftp"))
+    async with project.inside(
+        far.text("- { when: [inbox] }", "inbox: { type: filewatcher, service: far, path: in, interval: 0.1s }")
+    ):
+        await eventually(lambda: "there is no folder" in caplog.text)
+        far.put("in/M\udce4rz.csv", b"")
+        await eventually(lambda: "given a name in UTF-8" in caplog.text)

@@ -70,13 +70,14 @@ function health(pipeline) {
 
 function numbers(pipeline) {
   if (!pipeline) return h("span.numbers.muted", "disabled");
-  const { paused, queue, deadLetters, runs } = pipeline;
+  const { paused, queue, deadLetters, ended: runs } = pipeline;
   const failures = deadLetters ? `${compact(deadLetters)} dead` : runs.failed > 0 && `${compact(runs.failed)} failed`;
   return h(
     "span.numbers.muted",
     paused ? h("span.warn", "paused") : h("span", rate(pipeline.rate)),
     failures && h("span.bad", failures),
     queue?.backlog > 0 && h("span.clipped", `${compact(queue.backlog)} queued`),
+    queue?.deferred > 0 && h("span.clipped", `${compact(queue.deferred)} deferred`),
     queue?.groups > 0 && h("span.clipped", `${compact(queue.groups)} open`),
   );
 }

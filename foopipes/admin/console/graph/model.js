@@ -4,10 +4,17 @@ import { connectedParts, ranks, reach } from "./layout.js";
 
 const isResource = (node) => node.kind === "store" || node.kind === "service";
 
-/** The nodes with these ids, all that leads to them, and all that follows from them. */
+/** The nodes with these ids, all that leads to them, and all that follows from them. Only their own stores count. */
 export function lineage(ids, edges) {
-  const onward = Map.groupBy(edges, (edge) => edge.from);
-  const back = Map.groupBy(edges, (edge) => edge.to);
+  const own = new Set(ids);
+  const onward = Map.groupBy(
+    edges.filter((edge) => edge.kind !== "reads" || own.has(edge.from)),
+    (edge) => edge.from,
+  );
+  const back = Map.groupBy(
+    edges.filter((edge) => edge.kind !== "uses" || own.has(edge.to)),
+    (edge) => edge.to,
+  );
   const after = reach(ids, (id) => (onward.get(id) ?? []).map((edge) => edge.to));
   const before = reach(ids, (id) => (back.get(id) ?? []).map((edge) => edge.from));
   return new Set([...before, ...after]);
@@ -22,23 +29,30 @@ export function graphOf(flow, wanted) {
   return repeatResources(
     nodes,
     every.filter((edge) => isKept(edge.from) && isKept(edge.to)),
+    wanted ?? [],
   );
 }
 
 /** A store is drawn again beside each group of its users. Drawn once, it would tie the whole graph in a knot. */
-function repeatResources(nodes, edges) {
-  const resources = new Map(nodes.filter(isResource).map((node) => [node.id, node]));
-  const flowing = nodes.filter((node) => !isResource(node));
-  const links = edges.filter((edge) => !resources.has(edge.to));
+function repeatResources(nodes, edges, single) {
+  const isRepeated = (node) => isResource(node) && !single.includes(node.id);
+  const resources = new Map(nodes.filter(isRepeated).map((node) => [node.id, node]));
+  const flowing = nodes.filter((node) => !isRepeated(node));
+  const links = edges.filter((edge) => !resources.has(edge.to) && !resources.has(edge.from));
   const group = new Map();
   connectedParts(flowing, links).forEach((part, number) => {
     for (const [id, column] of ranks(part.nodes, part.edges)) group.set(id, `${number}.${column}`);
   });
   const copies = new Map();
-  for (const edge of edges.filter((edge) => resources.has(edge.to))) {
-    const id = `${edge.to} ${group.get(edge.from)}`;
-    copies.set(id, { ...resources.get(edge.to), id });
-    links.push({ ...edge, to: id });
+  for (const [store, user] of [
+    ["to", "from"],
+    ["from", "to"],
+  ]) {
+    for (const edge of edges.filter((edge) => resources.has(edge[store]))) {
+      const id = `${edge[store]} ${store} ${group.get(edge[user])}`;
+      copies.set(id, { ...resources.get(edge[store]), id });
+      links.push({ ...edge, [store]: id });
+    }
   }
   return { nodes: [...flowing, ...copies.values()], edges: links };
 }

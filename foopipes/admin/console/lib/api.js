@@ -27,7 +27,8 @@ export async function get(address, query = {}) {
 /** The body is JSON text. */
 export async function post(address, body = "{}") {
   const response = await request(address, { method: "POST", body }, { "Content-Type": "application/json" });
-  return response.json().catch(unanswered);
+  const text = await response.text().catch(unanswered);
+  return address.endsWith("/dry-run") ? parseKeeping(text, CONTENT) : JSON.parse(text);
 }
 
 /** Resolves once the stream is open. It then gives the messages that have come, a batch at a time. */

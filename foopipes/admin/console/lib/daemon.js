@@ -8,10 +8,11 @@ const LONGEST_GAP_SECONDS = 20;
 
 export async function loadDaemon(before) {
   const [status, stats] = await Promise.all([get("status"), get("stats")]);
+  for (const one of stats.pipelines) one.ended = withCalls(one);
   const sameProcess = before?.status.startedAt === status.startedAt;
   const flow = sameProcess && before.status.loadedAt === status.loadedAt ? before.flow : await get("flow");
   const time = Date.parse(stats.time) / 1000;
-  const sample = { time, finished: new Map(stats.pipelines.map((one) => [one.id, sum(Object.values(one.runs))])) };
+  const sample = { time, finished: new Map(stats.pipelines.map((one) => [one.id, sum(Object.values(one.ended))])) };
   const unbroken = sameProcess && time - before.samples.at(-1).time < LONGEST_GAP_SECONDS;
   const samples = [...(unbroken ? before.samples.slice(1 - SAMPLES) : []), sample];
 
@@ -22,6 +23,10 @@ export async function loadDaemon(before) {
   const names = new Map(flow.nodes.filter((node) => node.pipeline).map((node) => [node.pipeline, node.name]));
   return { status, stats, flow, samples, pipelines, names, ...rates(samples, [...pipelines.keys()]) };
 }
+
+/** By status. A call by another pipeline's step is part of that one's run, and counts here too. */
+const withCalls = ({ runs, calls }) =>
+  Object.fromEntries(Object.entries(runs).map(([status, number]) => [status, number + (calls[status] ?? 0)]));
 
 /** The time on the daemon's clock, which is the one that its records carry. */
 export const daemonTime = async () => (await get("stats")).time;

@@ -18,9 +18,10 @@ export function unescaped(text) {
   }
 }
 
-/** Changes the filters in place, so that Back leaves the view and does not undo a search letter by letter. */
+/** Changes the filters in place, so that Back does not undo a search letter by letter. It does turn a page back. */
 export function setFilters(changes) {
   const { section, id, filters } = currentRoute();
-  history.replaceState(null, "", link(section, id, { ...filters, page: null, ...changes }));
+  const address = link(section, id, { ...filters, page: null, ...changes });
+  history["page" in changes ? "pushState" : "replaceState"](null, "", address);
   dispatchEvent(new HashChangeEvent("hashchange"));
 }

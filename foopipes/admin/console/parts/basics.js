@@ -2,6 +2,7 @@
 
 import { h } from "../lib/dom.js";
 import { ago, count, localTime } from "../lib/format.js";
+import { lastAddress } from "../lib/places.js";
 import { link } from "../lib/route.js";
 import { icon } from "./icon.js";
 
@@ -29,8 +30,17 @@ export function tally(number, tone, href) {
 
 export const pipelineLink = (id, daemon) => h("a", { href: link("pipelines", id) }, daemon.names.get(id) ?? id);
 
+const MOST_KEYS = 20;
+
+/** Of a run or a dead letter: its business keys or, with none, its trace. */
+export function traceLinks({ correlation, traceId }) {
+  const keys = correlation.length ? correlation.slice(0, MOST_KEYS) : [traceId];
+  const links = keys.map((q) => h("a", { href: link("trace", "", { q }) }, h("code", q)));
+  return h("span.row", links, correlation.length > MOST_KEYS && "…");
+}
+
 export function heading(title, { within, beside, actions } = {}) {
-  const crumb = within && h("a.crumb", { href: within.href }, within.title);
+  const crumb = within && h("a.crumb", { href: lastAddress(within.section) }, within.title);
   return h("div.heading", crumb, h("h1", title), beside, h("div.row.push", actions));
 }
 

@@ -11,35 +11,49 @@ export function toast(tone, text) {
   setTimeout(() => element.remove(), TOAST_MS);
 }
 
-/** A handler that tells of its failure, and ignores a second click while the first is under way. */
+/** A handler that tells of its failure, and ignores the second click of two, or one while the first is under way. */
 export function attempt(action) {
-  return async ({ currentTarget }) => {
-    if (currentTarget.ariaBusy === "true") return;
+  return async ({ currentTarget, detail }) => {
+    if (currentTarget.ariaBusy === "true" || detail > 1) return;
     currentTarget.ariaBusy = "true";
     await action().catch((error) => toast("bad", sentence(error.message)));
     currentTarget.ariaBusy = "false";
   };
 }
 
-/** Calls `action` with the form's fields. If that fails the dialog stays, with the reason and all that was typed. */
-export function ask({ title, content, verb, back = "Cancel", danger, action }) {
+/**
+ * Calls `action` with the form's fields. If that fails the dialog stays, with the reason and all that was typed.
+ * `rehearse` is called in the same way by a second button, and gives what to show below the fields.
+ */
+export function ask({ title, content, verb, back = "Cancel", danger, action, rehearse }) {
   const dialog = document.body.appendChild(document.createElement("dialog"));
   let busy = false;
+  let rehearsal = null;
 
-  async function onsubmit(event) {
-    event.preventDefault();
+  async function perform(work) {
     if (busy) return;
     busy = true;
+    rehearsal = null;
     draw();
-    try {
-      await action(Object.fromEntries(new FormData(event.target)));
-      dialog.close();
-    } catch (error) {
-      busy = false;
-      if (dialog.open) draw(error);
-      else toast("bad", sentence(error.message));
-    }
+    const fields = Object.fromEntries(new FormData(dialog.querySelector("form")));
+    const error = await work(fields).catch((thrown) => thrown);
+    busy = false;
+    if (dialog.open) draw(error);
+    else if (error) toast("bad", sentence(error.message));
   }
+
+  function onsubmit(event) {
+    event.preventDefault();
+    perform(async (fields) => {
+      await action(fields);
+      dialog.close();
+    });
+  }
+
+  const tryIt = () =>
+    perform(async (fields) => {
+      rehearsal = await rehearse(fields);
+    });
 
   function onkeydown(event) {
     if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) event.currentTarget.requestSubmit();
@@ -52,9 +66,10 @@ export function ask({ title, content, verb, back = "Cancel", danger, action }) {
       "div.row",
       h("span.push"),
       button(back, () => dialog.close()),
+      rehearse && button("Dry run", tryIt, { off: busy }),
       submit,
     );
-    render(dialog, h("form.stack", { onsubmit, onkeydown }, h("h2", title), content, problem, buttons));
+    render(dialog, h("form.stack", { onsubmit, onkeydown }, h("h2", title), content, problem, buttons, rehearsal));
   }
 
   draw();
@@ -63,9 +78,30 @@ export function ask({ title, content, verb, back = "Cancel", danger, action }) {
   dialog.showModal();
 }
 
-export function dataField(text) {
-  return h("label.field", "Data (JSON)", h("textarea", { name: "data", spellcheck: "false", required: true }, text));
+const draftKey = (name) => `foopipes.draft.${name}`;
+
+/** What is typed is kept under `name` for as long as the tab, so that Escape or a restart does not lose it. */
+export function dataField(name, original) {
+  const draft = sessionStorage.getItem(draftKey(name));
+  const oninput = ({ target }) => keepDraft(name, target.value);
+  const field = h("textarea", { name: "data", spellcheck: "false", required: true, oninput }, draft ?? original);
+  const startAgain = ({ target }) => {
+    target.form.elements.data.value = original;
+    forgetDraft(name);
+  };
+  const isEdited = draft !== null && draft !== original;
+  return [h("label.field", "Data (JSON)", field), isEdited && h("div.row", button("Undo my edits", startAgain))];
 }
+
+function keepDraft(name, text) {
+  try {
+    sessionStorage.setItem(draftKey(name), text);
+  } catch {
+    forgetDraft(name); // too large for the tab, and an older draft would mislead
+  }
+}
+
+export const forgetDraft = (name) => sessionStorage.removeItem(draftKey(name));
 
 /** The text is only checked here. It is sent as it was typed. */
 export function checkedJson(text) {

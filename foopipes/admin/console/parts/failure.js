@@ -9,17 +9,28 @@ const CONTEXT_LINES = 8;
 // A step that runs other steps ends its message with the one among them that failed.
 const INNER_STEP = / \((\S+) at (.+?:\d+:\d+)/;
 
-/** The pipeline that holds the failing step, with its lines. `line` is missing if an edit has moved that step. */
-export async function locate(error, ownPipeline, daemon) {
+/** The pipeline that holds the failing step, with its lines. `line` is missing if that step cannot be told any more. */
+export async function locate({ error, pipeline: ownPipeline, runId, time }, daemon) {
   if (!error?.position) return null;
   const [, task, position] = error.message.match(INNER_STEP) ?? [];
-  const steps = daemon.stats.pipelines.flatMap((pipeline) => pipeline.steps);
-  const step = stepAt(steps, { task, position }) ?? stepAt(steps, error);
+  const places = [{ task, position }, error].filter((place) => place.position);
+  const step = await stepNow(places, runId).catch(() => {
+    // Without its run, only a config that has stayed as it was can tell.
+    const steps = daemon.stats.pipelines.flatMap((pipeline) => pipeline.steps);
+    return wasReloaded(time, daemon) ? null : places.map((place) => stepAt(steps, place)).find(Boolean);
+  });
   const pipeline = step?.pipeline ?? ownPipeline;
   if (!daemon.names.has(pipeline)) return null;
   const lines = await get(path`pipelines/${pipeline}/source`);
-  return { pipeline, lines, line: stepAt(lines.steps, step ?? error)?.line };
+  return { pipeline, lines, line: lines.steps.find(({ address }) => address === step?.address)?.line };
 }
+
+async function stepNow(places, runId) {
+  const found = await Promise.all(places.map(({ position }) => get(path`runs/${runId}/step`, { position })));
+  return found.find(({ step }) => step)?.step;
+}
+
+const wasReloaded = (failedAt, daemon) => Date.parse(daemon.status.loadedAt) > Date.parse(failedAt);
 
 /** A position may go on to name a place in the input. */
 function stepAt(steps, { task, position }) {
@@ -34,10 +45,9 @@ export function failure(error) {
 export function failingLines(located, failedAt, daemon) {
   if (!located) return null;
   const { pipeline, lines, line } = located;
-  const reloaded = Date.parse(daemon.status.loadedAt) > Date.parse(failedAt);
   const remarks = [
-    reloaded && "The config was loaded again after this failure, and is shown as it is now.",
-    !line && "The step that failed is no longer on that line.",
+    wasReloaded(failedAt, daemon) && "The config was loaded again after this failure, and is shown as it is now.",
+    !line && "The step that failed cannot be found among these lines.",
     !lines.verbatim && "This is the running definition, and not the text of a file.",
   ].filter(Boolean);
   return card(

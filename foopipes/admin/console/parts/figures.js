@@ -10,8 +10,10 @@ export function figures(daemon, only) {
   const total = (read) => sum(pipelines.map(read));
   const pipeline = only?.id;
   const { deadLetters } = only ?? daemon.stats;
-  const backlog = daemon.stats.deadLetters === null ? null : total((one) => one.queue?.backlog);
-  const groups = total((one) => one.queue?.groups);
+  const queues = [...pipelines.map((one) => one.queue), ...(only ? [] : daemon.stats.leftBehind)];
+  const waiting = (name) => sum(queues.map((queue) => queue?.[name]));
+  const backlog = queues.includes(null) || daemon.stats.deadLetters === null ? null : waiting("backlog");
+  const ended = (status) => (only ? only.ended[status] : total((one) => one.runs[status]));
   const activity = only ?? daemon;
   return h(
     "div.figures",
@@ -22,18 +24,10 @@ export function figures(daemon, only) {
       link("runs", "", { pipeline, status: "running" }),
     ),
     counted("Backlog", backlog),
-    groups > 0 && counted("Open groups", groups),
-    counted(
-      "Completed since start",
-      total((one) => one.runs.completed),
-      link("runs", "", { pipeline, status: "completed" }),
-    ),
-    counted(
-      "Failed since start",
-      total((one) => one.runs.failed),
-      link("runs", "", { pipeline, status: "failed" }),
-      "bad",
-    ),
+    waiting("deferred") > 0 && counted("Deferred", waiting("deferred")),
+    waiting("groups") > 0 && counted("Open groups", waiting("groups")),
+    counted("Completed since start", ended("completed"), link("runs", "", { pipeline, status: "completed" })),
+    counted("Failed since start", ended("failed"), link("runs", "", { pipeline, status: "failed" }), "bad"),
     counted("Dead letters", deadLetters, link("dead-letters", "", { pipeline }), "bad"),
   );
 }

@@ -7,9 +7,16 @@ import { link } from "../lib/route.js";
 import { signOut } from "../lib/session.js";
 import { switchTheme } from "../lib/theme.js";
 import { badge, button, iconButton, notice, sentence } from "./basics.js";
+import { leftBehind } from "./left-behind.js";
 import { publish } from "./send.js";
 
-export const SECTIONS = { flow: "Flow", pipelines: "Pipelines", runs: "Runs", "dead-letters": "Dead letters" };
+export const SECTIONS = {
+  flow: "Flow",
+  pipelines: "Pipelines",
+  runs: "Runs",
+  trace: "Trace",
+  "dead-letters": "Dead letters",
+};
 
 export const brand = () =>
   h("div.row.brand", h("img", { src: "console/icon.svg", alt: "", width: 24, height: 24 }), "Foopipes");
@@ -43,11 +50,15 @@ function readiness(status, error) {
   if (error) return badge("bad", "Offline");
   if (!status) return badge("muted", "Connecting");
   const title = `Foopipes ${status.version}, started ${localTime(status.startedAt)}\n${status.config}`;
-  return h("span.row", { title }, status.ready ? badge("good", "Ready") : badge("warn", "Not ready"));
+  const isRefused = status.reloadProblems.length > 0;
+  const waits = status.outages.length > 0 && badge("warn", "Outage");
+  const state = status.ready ? waits || (!isRefused && badge("good", "Ready")) : badge("warn", "Not ready");
+  return h("span.row", { title, onclick: () => scrollTo(0, 0) }, isRefused && badge("bad", "Edit refused"), state);
 }
 
 export function notices({ value: daemon, error }) {
-  return h("div.notices", { role: "status" }, error ? offline(daemon, error) : daemon && troubles(daemon.status));
+  const content = error ? offline(daemon, error) : daemon && [troubles(daemon.status), leftBehind(daemon)];
+  return h("div.notices", { role: "status" }, content);
 }
 
 function offline(daemon, error) {

@@ -1,10 +1,14 @@
 // The one word for how a pipeline or a run is doing.
 
+import { plural } from "../lib/format.js";
 import { badge } from "./basics.js";
 
 export const RUN_TONES = { queued: "muted", running: "info", completed: "good", aborted: "warn", failed: "bad" };
 
-export const runBadge = (run) => badge(RUN_TONES[run.status], run.status);
+export function runBadge({ status, failedItems }) {
+  if (failedItems && status === "completed") return badge("bad", `${plural(failedItems, "item")} failed`);
+  return badge(RUN_TONES[status], status);
+}
 
 export function pipelineBadge(id, daemon) {
   const live = daemon.pipelines.get(id);

@@ -2,7 +2,7 @@
 
 import { h } from "../lib/dom.js";
 import { count } from "../lib/format.js";
-import { setFilters } from "../lib/route.js";
+import { currentRoute, setFilters } from "../lib/route.js";
 import { button } from "./basics.js";
 
 export const PAGE_SIZE = 50;
@@ -43,6 +43,13 @@ export function pager({ page, size, total, items }, ...beside) {
 }
 
 let typing;
+
+/** Applies at once what was typed a moment ago. */
+export function finishTyping() {
+  clearTimeout(typing);
+  const typed = document.querySelector("input[type=search]").value;
+  if (typed !== (currentRoute().filters.q ?? "")) setFilters({ q: typed });
+}
 
 export function searchBox(label, filters, placeholder = label) {
   const oninput = ({ target }) => {

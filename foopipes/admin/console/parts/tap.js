@@ -2,11 +2,10 @@
 
 import { path, stream } from "../lib/api.js";
 import { h } from "../lib/dom.js";
-import { localTime, plural, runName } from "../lib/format.js";
+import { plural } from "../lib/format.js";
 import { isBeingRead, redraw } from "../lib/live.js";
-import { link } from "../lib/route.js";
 import { badge, button, card, empty, sentence } from "./basics.js";
-import { json } from "./code.js";
+import { itemEntry } from "./item.js";
 import { stepName } from "./steps.js";
 
 const MOST_ITEMS = 100;
@@ -19,19 +18,25 @@ export class Tap {
   #connection = null;
   #error = null;
   #step = "";
+  /** Newest first, with a remark in place of each gap. */
   #items = [];
   #shown = [];
   #heard = 0;
-  #dropped = 0;
+  #loadedAt = null;
   #timer = null;
 
   constructor(pipeline, signal) {
     this.#pipeline = pipeline;
     signal.addEventListener("abort", () => this.#connection?.abort());
-    document.addEventListener("visibilitychange", () => this.#turn(this.#on), { signal });
   }
 
-  draw(steps) {
+  get isOn() {
+    return this.#on;
+  }
+
+  draw(steps, loadedAt) {
+    if (this.#loadedAt && loadedAt !== this.#loadedAt && this.#on) this.#noteEdit();
+    this.#loadedAt = loadedAt;
     const held = isBeingRead(".tapped") || document.querySelector(".tapped")?.scrollTop > 0;
     if (!held) this.#shown = this.#items;
     const toggle = button(this.#on ? "Stop tap" : "Start tap", () => this.#turn(!this.#on), {
@@ -39,12 +44,13 @@ export class Tap {
     });
     const state =
       held && this.#shown !== this.#items ? badge("warn", "held while you read") : badge("good", "listening");
+    const shown = this.#shown.filter(({ address }) => !address || !this.#step || address === this.#step);
+    const entries = shown.slice(0, MOST_ITEMS).map(({ entry }) => entry);
     return card(
       "Live tap",
       [this.#listening && state, h("div.row.push", this.#stepChoice(steps), toggle)],
-      this.#shown.length ? h("ol.entries.tapped", this.#shown) : this.#nothingYet(),
+      entries.length ? h("ol.entries.tapped", entries) : this.#nothingYet(),
       this.#error && h("footer.row.bad", `The tap stopped. ${sentence(this.#error.message)}`),
-      this.#dropped > 0 && h("footer.row.muted", `${plural(this.#dropped, "item")} went by too fast to be shown.`),
     );
   }
 
@@ -56,12 +62,12 @@ export class Tap {
   #stepChoice(steps) {
     const onchange = ({ target }) => {
       this.#step = target.value;
-      this.#items = this.#shown = [];
       redraw();
     };
     const option = ({ address, task }) =>
       h("option", { key: address, value: address }, `${stepName(address)}: ${task}`);
-    return h("select", { "aria-label": "Step", onchange }, h("option", { value: "" }, "Every step"), steps.map(option));
+    const options = [h("option", { value: "" }, "Every step"), steps.map(option)];
+    return h("select", { "aria-label": "Step", value: this.#step, onchange }, options);
   }
 
   #turn(on) {
@@ -69,7 +75,8 @@ export class Tap {
     this.#on = on;
     this.#listening = false;
     this.#error = null;
-    if (on && !document.hidden) this.#listen((this.#connection = new AbortController()).signal);
+    if (on && this.#items.length) this.#add([this.#gap("The tap was off here.")]);
+    if (on) this.#listen((this.#connection = new AbortController()).signal);
     redraw();
   }
 
@@ -88,28 +95,31 @@ export class Tap {
   }
 
   #take(batch) {
-    for (const item of batch) this.#dropped += item.dropped;
-    const wanted = batch.filter((item) => !this.#step || item.address === this.#step).slice(-MOST_ITEMS);
-    if (!wanted.length) return;
-    const added = wanted.map((item) => entry(item, this.#heard++)).reverse();
-    this.#items = [...added, ...this.#items].slice(0, MOST_ITEMS);
+    const added = batch.flatMap((item) => [
+      ...(item.dropped ? [this.#gap(`${plural(item.dropped, "item")} went by too fast to be shown.`)] : []),
+      { address: item.address, entry: itemEntry(item, this.#heard++) },
+    ]);
+    if (!added.length) return;
+    this.#add(added.reverse());
     this.#timer ??= setTimeout(() => {
       this.#timer = null;
       redraw();
     }, REDRAW_MS);
   }
-}
 
-function entry(item, key) {
-  const time = h("code.muted", localTime(item.time).slice(11));
-  const summary = h(
-    "summary.clipped",
-    time,
-    h("span.badge.info", `${stepName(item.address)}: ${item.task}`),
-    h("code", item.data),
-  );
-  const run = h("a", { href: link("runs", item.runId) }, `Run ${runName(item.runId)}`);
-  const remarks = h("span.muted", item.binary && " · bytes", item.truncated && " · cut short");
-  const content = json(`{"data":${item.data},"metadata":${item.metadata}}`);
-  return h("li", { key }, h("details", summary, content, h("p", run, remarks)));
+  /** Each step keeps its own last items, so that a busy one does not push out those of a quiet one. */
+  #add(newest) {
+    const counts = new Map();
+    const isKept = ({ address }) => counts.set(address, (counts.get(address) ?? 0) + 1).get(address) <= MOST_ITEMS;
+    this.#items = [...newest, ...this.#items].filter(isKept);
+  }
+
+  #noteEdit() {
+    this.#step = ""; // its number may be another step's now
+    this.#add([this.#gap("The config was loaded again here, and steps may have new numbers.")]);
+  }
+
+  #gap(text) {
+    return { entry: h("li.muted", { key: this.#heard++ }, text) };
+  }
 }

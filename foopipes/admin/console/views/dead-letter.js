@@ -3,10 +3,12 @@ import { h } from "../lib/dom.js";
 import { letterName, plural, runName } from "../lib/format.js";
 import { indent } from "../lib/json.js";
 import { Watch } from "../lib/live.js";
+import { lastAddress } from "../lib/places.js";
 import { link } from "../lib/route.js";
-import { button, card, exactlyWhen, facts, heading, loaded, notice, pipelineLink } from "../parts/basics.js";
+import { button, card, exactlyWhen, facts, heading, loaded, notice, pipelineLink, traceLinks } from "../parts/basics.js";
 import { json } from "../parts/code.js";
-import { ask, attempt, checkedJson, dataField, toast } from "../parts/dialog.js";
+import { ask, attempt, checkedJson, dataField, forgetDraft, toast } from "../parts/dialog.js";
+import { dryRunResult } from "../parts/dry-run.js";
 import { failingLines, failure, locate } from "../parts/failure.js";
 
 const REASONS = {
@@ -28,13 +30,13 @@ export function deadLetterView({ id, signal, daemon: daemonWatch }) {
     const letter = before?.letter ?? (await get(path`dead-letters/${id}`));
     const content = before?.content ?? contentOf(letter);
     const way = letter.reason === "item" ? await get(path`dead-letters/${id}/steps`) : { steps: [] };
-    return { letter, content, way, loadedAt, located: await locate(letter.error, letter.pipeline, daemonWatch.value) };
+    return { letter, content, way, loadedAt, located: await locate(letter, daemonWatch.value) };
   }
 
   return (daemon) =>
     loaded(watch, ({ letter, content, way, located }) => [
       heading(letterName(letter.id), {
-        within: { title: "Dead letters", href: link("dead-letters") },
+        within: { title: "Dead letters", section: "dead-letters" },
         actions: [
           button("Drop", () => drop(letter), { kind: "danger" }),
           button("Edit and replay", () => edit(letter, way)),
@@ -54,9 +56,10 @@ export function deadLetterView({ id, signal, daemon: daemonWatch }) {
     ]);
 }
 
-function contentOf({ data, metadata, binary }) {
+function contentOf({ data, metadata, binary, header }) {
   return h(
     "div.stack",
+    header && card("Header", null, h("pre.json", header.join(", "))),
     card("Data", binary && h("span.badge.muted", "bytes"), json(data)),
     metadata !== "{}" && card("Metadata", null, json(metadata)),
   );
@@ -67,6 +70,8 @@ function details(letter, way, daemon) {
     Reason: REASONS[letter.reason],
     Pipeline: letter.pipeline && pipelineLink(letter.pipeline, daemon),
     Topic: letter.topic,
+    Place: letter.place,
+    Trace: letter.traceId && traceLinks(letter),
     Failed: exactlyWhen(letter.time),
     "Goes on at": way.problem ? "A step that you choose" : way.steps.filter((step) => step.default).map(stepLabel).at(-1),
     Replayed: letter.replays && plural(letter.replays, "time"),
@@ -77,6 +82,7 @@ function details(letter, way, daemon) {
 
 async function replay(letter, body) {
   const { runId } = await post(path`dead-letters/${letter.id}/replay`, body);
+  forgetDraft(letter.id);
   toast("good", "Replayed. If it fails again, it becomes a new dead letter.");
   location.replace(runId ? link("runs", runId) : link("runs", "", { pipeline: letter.pipeline }));
 }
@@ -121,18 +127,22 @@ function standsForBytes(text) {
 }
 
 function edit(letter, way) {
+  function edited({ data, ...fields }) {
+    const binary = standsForBytes(checkedJson(data)) && letter.binary;
+    return `{"binary":${binary},"fromStep":${JSON.stringify(chosenSteps(fields))},"data":${data}}`;
+  }
+  const rehearse = async (fields) => post(path`dead-letters/${letter.id}/dry-run`, edited(fields)).then(dryRunResult);
   ask({
     title: "Edit and replay",
     verb: "Replay",
     content: [
-      dataField(indent(letter.data)),
+      letter.header && h("p.muted", "Its columns are ", h("code", letter.header.join(", "))),
+      dataField(letter.id, indent(letter.data)),
       letter.binary && h("p.muted", 'This message is bytes. Write them as a JSON string, or as {"base64": "…"}.'),
       stepFields(way),
     ],
-    action({ data, ...fields }) {
-      const binary = standsForBytes(checkedJson(data)) && letter.binary;
-      return replay(letter, `{"binary":${binary},"fromStep":${JSON.stringify(chosenSteps(fields))},"data":${data}}`);
-    },
+    rehearse: letter.pipeline && rehearse,
+    action: (fields) => replay(letter, edited(fields)),
   });
 }
 
@@ -145,7 +155,8 @@ function drop(letter) {
     async action() {
       await post("dead-letters:drop", JSON.stringify({ ids: [letter.id] }));
       toast("good", "Dropped.");
-      location.replace(link("dead-letters"));
+      forgetDraft(letter.id);
+      location.replace(lastAddress("dead-letters"));
     },
   });
 }

@@ -7,9 +7,14 @@ import { currentRoute, link } from "../lib/route.js";
 import { allOf, search } from "../lib/search.js";
 import { button, empty, heading, loaded, notice, when } from "../parts/basics.js";
 import { ask, attempt, toast } from "../parts/dialog.js";
-import { choice, PAGE_SIZE, pageNumber, pager, searchBox, table } from "../parts/table.js";
+import { choice, finishTyping, PAGE_SIZE, pageNumber, pager, searchBox, table } from "../parts/table.js";
 
-const SEARCHED = ["id", "topic", "error.message", "error.position", "data"];
+const TEXTS = ["id", "pipeline", "topic", "reason", "correlation", "place", "data"];
+const SEARCHED = {
+  fields: [...TEXTS, "error", "time", "runId", "traceId", "replays", "metadata", "binary", "header"],
+  texts: [...TEXTS, "error.message", "error.type", "error.position"],
+  times: ["time"],
+};
 const ACTIONS = {
   replay: {
     verb: "Replay",
@@ -24,25 +29,36 @@ export function deadLettersView({ signal, daemon: daemonWatch }) {
   const chosen = new Set();
   let kept = null;
 
-  async function load() {
+  function currentQuery() {
     const { filters } = currentRoute();
-    const query = { pipeline: filters.pipeline || undefined, ql: search(filters.q, SEARCHED) };
-    const page = await get("dead-letters", { ...query, page: pageNumber(filters), size: PAGE_SIZE });
-    // What is out of sight is never acted on as chosen.
-    for (const id of chosen) if (!page.items.some((letter) => letter.id === id)) chosen.delete(id);
+    return { pipeline: filters.pipeline || undefined, ql: search(filters.q, SEARCHED, daemonWatch.value) };
+  }
+
+  /** Ticks outlast the turning of a page, but not another search, nor their letter. */
+  async function load(before) {
+    const query = currentQuery();
+    const page = await get("dead-letters", { ...query, page: pageNumber(currentRoute().filters), size: PAGE_SIZE });
+    if (JSON.stringify(query) !== JSON.stringify(before?.query ?? query)) chosen.clear();
+    for (const { id } of before?.page === page.page ? before.items : []) {
+      if (!page.items.some((letter) => letter.id === id)) chosen.delete(id);
+    }
     return { ...page, query };
   }
 
   /** Letters that arrive while the question is open are not among those that it counts, and are left alone. */
-  async function everythingListed() {
-    const { pipeline, ql } = watch.value.query;
+  async function everythingFound() {
+    finishTyping();
+    const [{ pipeline, ql }, { q }] = [currentQuery(), currentRoute().filters];
     const selection = { pipeline, ql: allOf(ql, `time=lt=${await daemonTime()}`) };
-    return [selection, (await get("dead-letters", { ...selection, size: 1 })).total];
+    const limits = [q && `match “${q}”`, pipeline && `are of ${daemonWatch.value.names.get(pipeline) ?? pipeline}`];
+    const which = limits.some(Boolean) ? `All that ${limits.filter(Boolean).join(" and ")}.` : "All that there are.";
+    return [selection, (await get("dead-letters", { ...selection, size: 1 })).total, which];
   }
 
   async function confirm(name) {
     const { verb, done, effect, danger } = ACTIONS[name];
-    const [selection, total] = chosen.size ? [{ ids: [...chosen] }, chosen.size] : await everythingListed();
+    const ticked = chosen.size > 0 && [{ ids: [...chosen] }, chosen.size, "Those that are ticked, on any page."];
+    const [selection, total, which] = ticked || (await everythingFound());
     async function action() {
       const result = await post(`dead-letters:${name}`, JSON.stringify(selection));
       kept = result.kept ? result : null;
@@ -50,7 +66,13 @@ export function deadLettersView({ signal, daemon: daemonWatch }) {
       if (result.count) toast("good", `${done} ${plural(result.count, "dead letter")}.`);
       await Promise.all([watch.refresh(), daemonWatch.refresh()]);
     }
-    ask({ title: `${verb} ${plural(total, "dead letter")}?`, content: h("p", effect), verb, danger, action });
+    const title = `${verb} ${plural(total, "dead letter")}?`;
+    ask({ title, content: h("p", `${which} ${effect}`), verb, danger, action });
+  }
+
+  function untick() {
+    chosen.clear();
+    redraw();
   }
 
   function checkbox(label, letters) {
@@ -74,10 +96,11 @@ export function deadLettersView({ signal, daemon: daemonWatch }) {
       [checkbox("Select this page", page.items), (letter) => checkbox(`Select ${letterName(letter.id)}`, [letter])],
       ["Letter", ({ id }) => h("a", { href: link("dead-letters", id) }, h("code", letterName(id)))],
       ["Pipeline", ({ pipeline }) => daemon.names.get(pipeline) ?? pipeline ?? h("span.muted", "unrouted")],
+      page.items.some(({ place }) => place) && ["Place", ({ place }) => h("span.muted", place)],
       ["Error", ({ error }) => h("span", { title: error.message }, error.message), "half"],
       ["Data", ({ data }) => h("code.muted", data), "half"],
       ["Failed", ({ time }) => h("span.muted", when(time)), "number"],
-    ];
+    ].filter(Boolean);
     const href = ({ id }) => link("dead-letters", id);
     return [page.items.length ? table(columns, page.items, { href }) : nothing(page), pager(page)];
   }
@@ -90,6 +113,7 @@ export function deadLettersView({ signal, daemon: daemonWatch }) {
       searchBox("Search dead letters", filters, "Text, or RSQL such as data.id==7"),
       choice("pipeline", "Every pipeline", daemon.names, filters),
       h("span.push"),
+      chosen.size > 0 && button("Untick all", untick, { kind: "quiet" }),
       button(
         `Replay ${which}`,
         attempt(() => confirm("replay")),

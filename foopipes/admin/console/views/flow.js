@@ -9,8 +9,9 @@ import { icon } from "../parts/icon.js";
 import { choice, searchBox } from "../parts/table.js";
 
 const AROUND_THE_GRAPH = 116;
-const SMALLEST_FIT = 0.75;
-const ZOOM = { least: 0.2, most: 2, step: 1.25 };
+const CANVAS_PADDING = 48;
+const SMALLEST_READABLE = 0.75;
+const ZOOM = { least: 0.02, most: 2, step: 1.25 };
 const TROUBLES = new Map([
   ["failures", { title: "With failures", test: (pipeline) => pipeline.deadLetters || pipeline.runs.failed }],
   ["paused", { title: "Paused", test: (pipeline) => pipeline.paused }],
@@ -26,7 +27,8 @@ export function flowView() {
     const key = JSON.stringify(matched);
     if (arranged.flow !== flow || arranged.key !== key) {
       arranged = { flow, key, layout: arrange(graphOf(flow, matched)) };
-      pointed = null;
+      pointed = chosenZoom = null;
+      if (matched) requestAnimationFrame(showFirstMatch);
     }
     return arranged.layout;
   }
@@ -37,15 +39,20 @@ export function flowView() {
   }
 
   function zoomTo(zoom) {
-    chosenZoom = zoom && Math.min(ZOOM.most, Math.max(ZOOM.least, zoom));
+    chosenZoom = Math.min(ZOOM.most, Math.max(ZOOM.least, zoom));
     redraw();
+  }
+
+  function fit({ width, height }) {
+    const { offsetWidth, offsetHeight } = document.querySelector(".canvas");
+    zoomTo(Math.min(1, (offsetWidth - CANVAS_PADDING - 2) / width, (offsetHeight - CANVAS_PADDING - 2) / height));
   }
 
   return (daemon, filters) => {
     const matched = matching(daemon, filters);
     const layout = layoutOf(daemon.flow, matched);
     const room = (document.querySelector("main")?.clientWidth ?? innerWidth) - AROUND_THE_GRAPH;
-    const zoom = chosenZoom ?? Math.min(1, Math.max(SMALLEST_FIT, room / layout.width));
+    const zoom = chosenZoom ?? Math.min(1, Math.max(SMALLEST_READABLE, room / layout.width));
     const lit = pointed && lineage([pointed], layout.edges);
     const toolbar = h(
       "header.row",
@@ -60,7 +67,7 @@ export function flowView() {
       matched && button("Show all", () => setFilters({ q: null, focus: null, show: null })),
       legend(),
       iconButton("minus", "Zoom out", () => zoomTo(zoom / ZOOM.step)),
-      button("Fit", () => zoomTo(null), { kind: "quiet" }),
+      button("Fit", () => fit(layout), { kind: "quiet" }),
       iconButton("plus", "Zoom in", () => zoomTo(zoom * ZOOM.step)),
     );
     const graph = layout.nodes.length ? drawGraph(layout, daemon, { zoom, matched, lit, point }) : nothing(matched);
@@ -79,9 +86,16 @@ function matching(daemon, { q, focus, show }) {
   if (!text && !focus && !trouble) return null;
   const fits = ({ id, name, pipeline }) =>
     (!focus || text || id === focus) &&
-    (!text || name.toLowerCase().includes(text)) &&
+    (!text || `${name}\n${pipeline ?? ""}`.toLowerCase().includes(text)) &&
     (!trouble || (daemon.pipelines.has(pipeline) && trouble.test(daemon.pipelines.get(pipeline))));
   return daemon.flow.nodes.filter(fits).map((node) => node.id);
+}
+
+function showFirstMatch() {
+  const [canvas, node] = [".canvas", ".node.matched"].map((selector) => document.querySelector(selector));
+  if (!node) return;
+  const [around, box] = [canvas, node].map((element) => element.getBoundingClientRect());
+  canvas.scrollBy(box.x - around.x - (around.width - box.width) / 2, box.y - around.y - (around.height - box.height) / 2);
 }
 
 function nothing(filtered) {

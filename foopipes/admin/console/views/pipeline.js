@@ -2,9 +2,9 @@ import { get, path, post } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { Watch } from "../lib/live.js";
 import { link } from "../lib/route.js";
-import { button, card, heading, loaded } from "../parts/basics.js";
+import { button, card, heading, loaded, notice } from "../parts/basics.js";
 import { source } from "../parts/code.js";
-import { attempt } from "../parts/dialog.js";
+import { ask, attempt } from "../parts/dialog.js";
 import { figures } from "../parts/figures.js";
 import { invoke } from "../parts/send.js";
 import { pipelineBadge } from "../parts/state.js";
@@ -24,13 +24,21 @@ export function pipelineView({ id, signal, daemon: daemonWatch }) {
 
   function actions(live) {
     const [label, sign, verb] = live.paused ? ["Resume", "play", "resume"] : ["Pause", "pause", "pause"];
-    const pauseOrResume = attempt(async () => {
+    async function pauseOrResume() {
       await post(path`pipelines/${id}/${verb}`);
       await daemonWatch.refresh();
-    });
+    }
+    const askFirst = () =>
+      ask({
+        title: `Pause ${live.name}?`,
+        content: h("p", "It answers webhooks. While it is paused, their senders get 503 and nothing is kept."),
+        verb: "Pause",
+        danger: true,
+        action: pauseOrResume,
+      });
     return [
-      button(label, pauseOrResume, { sign }),
-      button("Invoke", () => invoke(live), { kind: "primary", sign: "play" }),
+      button(label, live.answersWebhooks && !live.paused ? askFirst : attempt(pauseOrResume), { sign }),
+      button("Invoke", () => invoke(live, { stay: tap.isOn }), { kind: "primary", sign: "play" }),
     ];
   }
 
@@ -41,13 +49,14 @@ export function pipelineView({ id, signal, daemon: daemonWatch }) {
       const inFlow = h("a.button", { href: link("flow", "", { focus: `pipeline:${definition.id}` }) }, "Show in flow");
       return [
         heading(definition.name, {
-          within: { title: "Pipelines", href: link("pipelines") },
+          within: { title: "Pipelines", section: "pipelines" },
           beside: [pipelineBadge(definition.id, daemon), labels],
           actions: [inFlow, live && actions(live)],
         }),
         definition.description && h("p.muted", definition.description),
+        live?.paused && live.answersWebhooks && notice("warn", "Its webhooks are answered 503 while it is paused"),
         live && [figures(daemon, live), steps(live.steps, live.id, { remark: "since start", source: lines })],
-        h("div.split", config(lines), live && tap.draw(live.steps)),
+        h("div.split", config(lines), live && tap.draw(live.steps, daemon.status.loadedAt)),
       ];
     });
 }

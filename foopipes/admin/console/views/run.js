@@ -3,12 +3,12 @@ import { h } from "../lib/dom.js";
 import { count, runName } from "../lib/format.js";
 import { Watch } from "../lib/live.js";
 import { link } from "../lib/route.js";
-import { badge, button, card, exactlyWhen, facts, heading, loaded, pipelineLink } from "../parts/basics.js";
+import { badge, button, card, exactlyWhen, facts, heading, loaded, pipelineLink, traceLinks } from "../parts/basics.js";
 import { ask } from "../parts/dialog.js";
 import { failingLines, failure, locate } from "../parts/failure.js";
 import { runBadge } from "../parts/state.js";
 import { steps } from "../parts/steps.js";
-import { took } from "./runs.js";
+import { took, waitedFor } from "./runs.js";
 
 const REPORTS = [
   ["failures", "bad", "failure"],
@@ -16,6 +16,13 @@ const REPORTS = [
   ["infos", "info", "info"],
 ];
 const isOver = (run) => run.status !== "queued" && run.status !== "running";
+
+/** Why the first of its items that were set aside failed. */
+function setAside({ failedItems, failures: [first], steps }) {
+  if (!failedItems || !first) return null;
+  const task = steps.find((step) => `${first.position} `.startsWith(`${step.position} `))?.task;
+  return { type: first.code, message: first.message, task, position: first.position };
+}
 
 export function runView({ id, signal, daemon: daemonWatch }) {
   const watch = new Watch(load, signal);
@@ -26,7 +33,9 @@ export function runView({ id, signal, daemon: daemonWatch }) {
     const settled = before?.run.finishedAt;
     if (settled && before.loadedAt === loadedAt) return before;
     const run = settled ? before.run : await get(path`runs/${id}`);
-    return { run, loadedAt, located: await locate(run.error, run.pipeline, daemonWatch.value) };
+    const error = run.error ?? setAside(run);
+    const located = await locate({ ...run, error, runId: run.id, time: run.finishedAt }, daemonWatch.value);
+    return { run, loadedAt, located };
   }
 
   function cancel() {
@@ -45,17 +54,17 @@ export function runView({ id, signal, daemon: daemonWatch }) {
       const letters = link("dead-letters", "", { pipeline: run.pipeline, q: `runId==${run.id}` });
       return [
         heading(runName(run.id), {
-          within: { title: "Runs", href: link("runs") },
+          within: { title: "Runs", section: "runs" },
           beside: runBadge(run),
           actions: [
             (run.error || run.failedItems > 0) && h("a.button", { href: letters }, "Find its dead letters"),
             !isOver(run) && button("Cancel run", cancel, { kind: "danger" }),
           ],
         }),
-        run.error && failure(run.error),
+        (run.error || setAside(run)) && failure(run.error ?? setAside(run)),
         h("div.split", failingLines(located, run.finishedAt, daemon), card("Details", null, details(run, daemon))),
         reports(run),
-        steps(run.steps, run.pipeline),
+        steps(run.steps, run.pipeline, { waitingAt: run.waitingAt }),
       ];
     });
 }
@@ -67,12 +76,16 @@ function details(run, daemon) {
     "Invoked by": run.invokedBy,
     Started: run.startedAt && exactlyWhen(run.startedAt),
     Took: took(run),
+    "Now at": run.waitingAt && `${run.waitingAt.task} at ${run.waitingAt.position}, ${waitedFor(run.waitingAt)}`,
     "Aborted because": run.abortReason,
     "Failed items": run.failedItems && count(run.failedItems),
     Source: run.sourceAddress,
     Destination: run.destinationAddress,
     File: run.fileName,
     "File hash": run.fileHash && h("code", run.fileHash),
+    Trace: traceLinks(run),
+    "Sent by": run.parentRunId && h("a", { href: link("runs", run.parentRunId) }, h("code", runName(run.parentRunId))),
+    Message: run.messageId && h("code", run.messageId),
     Id: h("code", run.id),
   });
 }

@@ -1,6 +1,6 @@
-import { get } from "../lib/api.js";
+import { get, path } from "../lib/api.js";
 import { h } from "../lib/dom.js";
-import { duration, plural, runName } from "../lib/format.js";
+import { duration, runName, span } from "../lib/format.js";
 import { isBeingRead, Watch } from "../lib/live.js";
 import { currentRoute, link } from "../lib/route.js";
 import { allOf, search } from "../lib/search.js";
@@ -8,31 +8,31 @@ import { badge, empty, heading, loaded, tally, when } from "../parts/basics.js";
 import { RUN_TONES, runBadge } from "../parts/state.js";
 import { choice, PAGE_SIZE, pageNumber, pager, searchBox, table } from "../parts/table.js";
 
-const SEARCHED = [
-  "id",
-  "pipeline",
-  "trigger",
-  "fileName",
-  "error.message",
-  "error.position",
-  "warnings.message",
-  "failures.message",
-];
+const TEXTS = ["id", "pipeline", "trigger", "correlation", "fileName", "abortReason"];
+const REPORTS = ["error", "infos", "warnings", "failures"];
+const TIMES = ["startedAt", "finishedAt"];
+const LINKS = ["messageId", "parentRunId", "traceId", "deadLetters", "sourceAddress", "destinationAddress", "fileHash"];
+const SEARCHED = {
+  fields: [...TEXTS, ...REPORTS, ...TIMES, ...LINKS, "status", "invokedBy", "steps", "failedItems", "omittedReports"],
+  texts: [...TEXTS, ...REPORTS.map((field) => `${field}.message`), "error.type", "error.position"],
+  times: TIMES,
+};
 
-export function runsView({ signal }) {
+export function runsView({ signal, daemon: daemonWatch }) {
   const watch = new Watch(load, signal);
 
   /** New runs would push the rows from under the reader, so those wait. The rows that are there still change. */
   async function load(before) {
     const address = location.hash;
     const { filters } = currentRoute();
-    const ql = allOf(filters.status && `status==${filters.status}`, search(filters.q, SEARCHED));
+    const ql = allOf(filters.status && `status==${filters.status}`, search(filters.q, SEARCHED, daemonWatch.value));
     const page = await get("runs", { pipeline: filters.pipeline, ql, page: pageNumber(filters), size: PAGE_SIZE });
     const reading = isBeingRead("tbody") || scrollY > 0;
     if (!reading || before?.address !== address || !before.items.length) return { ...page, address };
     const fresh = new Map(page.items.map((run) => [run.id, run]));
     const held = String(before.items.map((run) => run.id)) !== String([...fresh.keys()]);
-    return { ...before, items: before.items.map((run) => fresh.get(run.id) ?? run), held };
+    const latest = (run) => fresh.get(run.id) ?? (run.finishedAt ? run : get(path`runs/${run.id}`).catch(() => run));
+    return { ...before, items: await Promise.all(before.items.map(latest)), held };
   }
 
   return (daemon, filters) => {
@@ -74,9 +74,12 @@ export function took({ startedAt, finishedAt }) {
   return milliseconds < 1000 ? `${milliseconds || "<1"} ms` : duration(milliseconds / 1000);
 }
 
-function outcome({ error, failedItems, failures, warnings, abortReason }) {
+export const waitedFor = ({ since }) => `for ${span(Math.max(0, Date.now() - Date.parse(since)) / 1000)}`;
+
+export function outcome({ error, failedItems, failures, warnings, abortReason, waitingAt }) {
+  if (waitingAt) return h("span.muted", `at ${waitingAt.task} ${waitedFor(waitingAt)}`);
   if (error) return h("span.bad", { title: error.message }, error.message);
-  if (failedItems) return h("span.bad", `${plural(failedItems, "item")} failed`);
+  if (failedItems) return h("span.bad", failures[0]?.message);
   const [report] = [...failures, ...warnings];
   return report ? h("span.warn", report.message) : h("span.muted", abortReason);
 }

@@ -1,0 +1,23 @@
+// Where the reader was in each list, so that coming back to it finds the same page, filters and rows.
+
+import { currentRoute, link } from "./route.js";
+
+const addresses = new Map();
+const offsets = new Map();
+let wanted = 0;
+
+export const lastAddress = (section) => addresses.get(section) ?? link(section);
+
+/** To be called after each drawing. A list is loaded after its first, so it may take a few to find the place. */
+export function keepPlace({ moved }) {
+  const { section, id } = currentRoute();
+  if (!id) addresses.set(section, location.hash || link(section));
+  if (moved) wanted = offsets.get(location.hash) ?? 0;
+  if (moved || wanted) scrollTo(0, wanted);
+  if (scrollY >= wanted - 1 || !document.querySelector("main .loading")) wanted = 0;
+}
+
+history.scrollRestoration = "manual";
+addEventListener("scroll", () => {
+  if (!wanted && addresses.get(currentRoute().section) === location.hash) offsets.set(location.hash, scrollY);
+});
