@@ -37,7 +37,7 @@ def upsert(count=100_000):
         config = f"""
             services: {{ sql: {{ type: sql, url: "{url}" }} }}
             pipelines:
-              - {{ when: [{{ queue: in }}], semaphore: 1024, do: [{RESHAPE}], to: [{{ upsert: totals, key: id }}] }}
+              - {{ when: [{{ queue: in }}], do: [{RESHAPE}], to: [{{ upsert: totals, key: id }}] }}
         """
         with scratch(config) as project:
             fill(project, count)

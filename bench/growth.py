@@ -42,7 +42,7 @@ def _deferred(count):
 
 def _pipelines(count, messages=200_000):
     """The messages are spread over all the pipelines, by one that publishes each to a topic of its own."""
-    spread = '  - { when: [{ queue: in }], semaphore: 4096, to: [{ publish: "part.#{part}" }] }\n'
+    spread = '  - { when: [{ queue: in }], to: [{ publish: "part.#{part}" }] }\n'
     each = EMBEDDED.partition("pipelines:\n")[2].replace("id: main, ", "")
     config = "pipelines:\n" + spread + "".join(each.replace("queue: in", f"queue: part.{n}") for n in range(count))
     with scratch(config) as project:

@@ -15,7 +15,7 @@ from tests.support import opensearch, rabbitmq
 
 EMBEDDED = f"""
 pipelines:
-  - {{ id: main, when: [{{ queue: in }}], semaphore: 1024, do: [{RESHAPE}], to: [{{ file: out.jsonl, append: true }}] }}
+  - {{ id: main, when: [{{ queue: in }}], do: [{RESHAPE}], to: [{{ file: out.jsonl, append: true }}] }}
 """
 _QUORUM = {"x-queue-type": "quorum"}
 _names = (f"bench{n}" for n in itertools.count())
@@ -75,7 +75,7 @@ def rabbit(count=30_000):
         config = f"""
             services: {{ queue: {{ type: rabbitmq, url: "{server.url}", exchange: {name}, group: {name} }} }}
             pipelines:
-              - {{ id: in, when: [{{ queue: in }}], semaphore: 512, do: [{RESHAPE}], to: [{{ publish: out }}] }}
+              - {{ id: in, when: [{{ queue: in }}], do: [{RESHAPE}], to: [{{ publish: out }}] }}
         """
         with scratch(config) as project:
             project.run_until_idle()
@@ -142,7 +142,6 @@ def index(count=50_000):
             services: {{ search: {{ type: elasticsearch, url: "{server.url}" }} }}
             pipelines:
               - when: [{{ queue: in }}]
-                semaphore: 1024
                 to: [{{ store: search, index: {name}, key: "#{{id}}" }}]
         """
         with scratch(config) as project:

@@ -1,6 +1,7 @@
 """A data folder as one file: a zip archive with a manifest, the database, and the ids of the pipelines."""
 
 import json
+import re
 import shutil
 import sqlite3
 import zipfile
@@ -19,6 +20,8 @@ from foopipes.core.files import sync_path
 
 _FORMAT_VERSION = 1
 _MANIFEST = "foopipes-backup.json"
+_BESIDE = re.compile(rf"{re.escape(PIPELINE_IDS)}|history/\w[\w.]*")
+"""The files beside the database. Only a folder that 0.1.0 left has `history`."""
 _NOT_DATA = {"lock", ".gitignore", "lost+found"}
 
 
@@ -26,14 +29,14 @@ def write_backup(file: Path, folder: Path, database: IO[bytes], size: int | None
     """`database` is a consistent copy. The file is private, and appears only once it is whole."""
     with TemporaryDirectory(dir=file.absolute().parent, prefix=f".{file.name}.") as scratch:
         (draft := Path(scratch, "draft")).touch(0o600)
-        with zipfile.ZipFile(draft, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
+        with zipfile.ZipFile(draft, "w", zipfile.ZIP_DEFLATED, compresslevel=1, strict_timestamps=False) as archive:
             archive.writestr(_MANIFEST, json.dumps({"v": _FORMAT_VERSION, "time": clock.iso(clock.now())}))
             with archive.open(DATABASE, "w", force_zip64=True) as target:
                 shutil.copyfileobj(database, target)
             if archive.getinfo(DATABASE).file_size != size:
                 raise FoopipesError("the daemon stopped before the copy was whole")
-            if (folder / PIPELINE_IDS).exists():
-                archive.write(folder / PIPELINE_IDS, PIPELINE_IDS)
+            for name in filter(_BESIDE.fullmatch, (str(path.relative_to(folder)) for path in folder.rglob("*"))):
+                archive.write(folder / name, name)
         sync_path(draft)
         draft.replace(file)
     sync_path(file.absolute().parent)
@@ -69,14 +72,15 @@ def restore(file: Path, folder: Path) -> str:
             with zipfile.ZipFile(file) as archive:
                 if (manifest := json.loads(archive.read(_MANIFEST)))["v"] > _FORMAT_VERSION:
                     raise FoopipesError(f"{file} was made by a newer Foopipes")
-                names = [PIPELINE_IDS, DATABASE] if PIPELINE_IDS in archive.namelist() else [DATABASE]
+                names = [*filter(_BESIDE.fullmatch, archive.namelist()), DATABASE]
                 copies = [Path(archive.extract(name, scratch)) for name in names]
             schema.usable_version(copies[-1])
         except (zipfile.BadZipFile, zlib.error, EOFError, KeyError, ValueError, sqlite3.Error) as error:
             raise FoopipesError(f"{file} is not a whole backup: {error}") from None
-        for copy in copies:
+        for name, copy in zip(names, copies, strict=True):
             copy.chmod(0o600)
             sync_path(copy)
-            copy.replace(folder / copy.name)
+            (folder / name).parent.mkdir(exist_ok=True)
+            copy.replace(folder / name)
     sync_path(folder)
     return str(manifest["time"])

@@ -147,5 +147,5 @@ class Pipeline(Generic[T]):
         )
         sections = {**dict.fromkeys(SECTIONS, Chain()), "do": steps}
         return PipelineDefinition(
-            self._name or "python", PipelineOptions(), None, 1, (), sections, Uses(), Table(_NOWHERE, {}), ""
+            self._name or "python", PipelineOptions(), None, 1, 1, (), sections, Uses(), Table(_NOWHERE, {}), ""
         )

@@ -35,6 +35,7 @@ from foopipes.core.errors import TaskError, UnroutedError
 from foopipes.core.ids import digest, stable_id
 from foopipes.core.item import Item
 from foopipes.core.message import DeadLetter, Message
+from foopipes.core.record import Note
 from foopipes.runtime.control import Control
 
 _SHORTEST_PREFIX = 4
@@ -150,12 +151,19 @@ class DeadLetterOffice:
 
         async def is_sent(letter: DeadLetter) -> bool:
             try:
+                began = clock.now()
                 await send(letter)
             except (_NotReplayableError, TaskError) as error:
                 result["kept"] += 1
                 if result["kept"] <= _MOST_REASONS:
                     result["refused"][letter.id] = self._secrets.mask(str(error))
                 return False
+            if letter.pipeline and (lineage := (message := letter.message).envelope.lineage) and lineage.keys:
+                note = Note(
+                    "replayed", lineage.keys, letter.run_id, letter.id, message.topic, (letter.pipeline,), began
+                )
+                for listener in self._engine.note_listeners:
+                    listener(note)
             return True
 
         result["count"] = await self._remove(selection, is_sent)

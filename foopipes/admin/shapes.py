@@ -237,15 +237,16 @@ class TraceQuery(Struct):
 
 
 class TracedLetter(TypedDict):
-    """Unless it `waits`, it was replayed or dropped."""
+    """A replay is on record only for a letter with a business key."""
 
     id: str
     runId: str
     waits: bool
+    replayed: bool
     error: str | None
 
 
-MessageState = Literal["waiting", "deferred", "gathering", "counted", "published", "unknown"]
+MessageState = Literal["waiting", "paused", "deferred", "gathering", "counted", "published", "unknown"]
 
 
 class TracedMessage(TypedDict):

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from math import inf
 
 from foopipes.admin.backlogs import backlog_rows
 from foopipes.admin.dead import DeadLetterOffice
@@ -37,10 +38,10 @@ class Traces:
             found |= {record.id: record for record in recent if record.id in missing}
             older = await self._kept.find(missing - found.keys(), MOST_RUNS) if missing - found.keys() else []
             found |= {entry.run.id: entry.run for entry in older if entry.run and entry.run.id in missing}
-        runs = sorted(found.values(), key=lambda run: (run.started_at or clock.now(), run.id))
+        runs = sorted(found.values(), key=lambda run: (run.started_at or inf, run.id))
         return Trace(
             runs=list(map(self._runs.row_for_list, runs[-MOST_RUNS:])),
-            letters=await self._letters(runs, notes, name),
+            letters=await self._letters(runs, notes),
             messages=await self._messages(runs, notes),
             truncated=len(runs) > MOST_RUNS or len(entries) == _MOST_ENTRIES,
         )
@@ -56,17 +57,20 @@ class Traces:
                 return lineage.trace_id if lineage else None
         return None
 
-    async def _letters(self, runs: list[RunRecord], notes: list[Note], name: str) -> list[TracedLetter]:
+    async def _letters(self, runs: list[RunRecord], notes: list[Note]) -> list[TracedLetter]:
         """Of a run that only had an item with the key, those of the other items are left out."""
         with_item = {note.run_id for note in notes if note.kind == "item"}
         owners = {note.id: note.run_id or "" for note in notes if note.kind == "letter"}
         for run in runs:
-            is_whole = run.id not in with_item or name in run.keys
-            owners |= dict.fromkeys(run.dead_letters if is_whole else run.dead_letters[-1:] * bool(run.error), run.id)
+            own = run.dead_letters[-1:] * bool(run.error) if run.id in with_item else run.dead_letters
+            owners |= dict.fromkeys(own, run.id)
+        replayed = {note.id for note in notes if note.kind == "replayed"}
         errors = {note.id: note.text for note in notes if note.kind == "letter"}
         kept = await self._dead.errors_of(owners) if owners else {}
         return [
-            TracedLetter(id=id_, runId=run, waits=id_ in kept, error=kept.get(id_) or errors.get(id_))
+            TracedLetter(
+                id=id_, runId=run, waits=id_ in kept, replayed=id_ in replayed, error=kept.get(id_) or errors.get(id_)
+            )
             for id_, run in owners.items()
         ]
 
@@ -109,6 +113,11 @@ def _without_runs(
         is_shared = note.kind == "gathered" or (pipeline and is_debounced(pipeline))
         if (message, pipeline) not in started and not (is_shared and last_start.get(pipeline or "", 0) >= note.time):
             yield note, pipeline
+    # A replay that has no start yet has a record that says so.
+    last_child = {(run.parent_run, run.pipeline): run.started_at or inf for run in runs}
+    for note in notes:
+        if note.kind == "replayed" and last_child.get((note.run_id, note.pipelines[0]), 0) < note.time:
+            yield note, note.pipelines[0]
 
 
 def _state(note: Note, queue: QueueRow | None, pipeline: str | None) -> MessageState:
@@ -120,4 +129,6 @@ def _state(note: Note, queue: QueueRow | None, pipeline: str | None) -> MessageS
         return "deferred"
     if pipeline is None:
         return "published"
-    return "waiting" if queue and (queue["backlog"] or queue["deferred"] or queue.get("uncounted")) else "unknown"
+    if not (queue and (queue["backlog"] or queue["deferred"] or queue.get("uncounted"))):
+        return "unknown"
+    return "paused" if queue["state"] == "paused" else "waiting"

@@ -13,8 +13,10 @@ from foopipes.cli.client import with_client
 from foopipes.cli.options import json_option, project_options
 from foopipes.cli.output import counted, print_json_list, printable
 
+_SHOWN_KEYS = 3
 _STATES = {
     "waiting": "waits in the backlog of {pipeline}",
+    "paused": "waits in the backlog of {pipeline}, which is paused",
     "deferred": "is deferred until {due}",
     "gathering": "waits in a batch or join of {pipeline}",
     "counted": "was counted in a window of {pipeline}",
@@ -38,9 +40,8 @@ def trace(key: str, as_json: bool, config: Path, data_dir: Path | None) -> None:
     if found["truncated"]:
         click.echo("these are only the newest runs", err=True)
     if not (found["runs"] or found["messages"]):
-        click.echo(
-            f"no run is known for {printable(key)!r}; a pipeline gives its runs a key with `correlate`", err=True
-        )
+        hint = "its message may not have run yet, or its pipeline has no `correlate`"
+        click.echo(f"no run is known for {printable(key)!r}: {hint}", err=True)
         sys.exit(0 if as_json else 1)
 
 
@@ -52,7 +53,8 @@ def _tree(found: Any) -> Iterator[str]:
         below[parent if parent in known else None].append((text, id_))
 
     for letter in found["letters"]:
-        state = "waits for a replay" if letter["waits"] else "was replayed or dropped"
+        gone = "was replayed" if letter["replayed"] else "was dropped, or its replay is not on record"
+        state = "waits for a replay" if letter["waits"] else gone
         add(letter["runId"], f"dead letter {letter['id'][:8]} {state}" + _first_line(letter["error"]))
     for run in found["runs"]:
         add(run["parentRunId"], _run_line(run), run["id"])
@@ -79,6 +81,8 @@ def _run_line(run: Any) -> str:
         outcome += f", {counted(run['failedItems'], 'item')} set aside"
     if not run["error"] and (step := next((s for s in run["steps"] if s["in"] and not s["out"] + s["failed"]), None)):
         outcome += f", nothing left {step['task']} ({step['position']})" * bool(run["finishedAt"])
+    if len(keys := run["correlation"]) > 1:
+        outcome += f", shared by {', '.join(keys[:_SHOWN_KEYS])}" + " and more" * (len(keys) > _SHOWN_KEYS)
     reason = run["error"]["message"] if run["error"] else run.get("abortReason")
     return f"{run['startedAt'] or '-'}  {run['pipeline']}  {outcome}  [run {run['id'][-8:]}]{_first_line(reason)}"
 

@@ -26,6 +26,7 @@ from foopipes.core.task import Task
 
 SECTIONS = ("from", "do", "to", "then", "error", "finally")
 DEFAULT_SEMAPHORE = 64
+LIGHT_SEMAPHORE = 1024
 
 
 class Chain(tuple["Step", ...]):
@@ -79,7 +80,7 @@ class PipelineOptions(Arguments):
     disabled: Annotated[bool, Mark.FIXED] = False
     """A disabled pipeline subscribes to nothing and cannot be invoked. Its backlog is kept."""
     semaphore: Annotated[int | None, Ge(1), Mark.FIXED] = None
-    """Runs at once in this process, calls too. Unwritten: 64, or 1 on a schedule or if it sets a fixed store key."""
+    """Runs at once in this process, calls too. By default 64, or as its triggers and steps need or allow."""
     order_by: Annotated[Any, Mark.KEY] = None
     """A binding. Runs with the same value go one at a time, in arrival order."""
     correlate: Annotated[Any, Mark.KEY] = None
@@ -165,6 +166,13 @@ class Step:
     """Its arguments and its options but `else`, with nothing substituted."""
 
     @property
+    def is_light(self) -> bool:
+        options = self.options.fixed
+        if options.await_ is not False or options.timeout:  # a larger batch takes longer
+            return False
+        return self.task.fixed.is_light and all(access.writing for access in self.accesses)
+
+    @property
     def nested_chains(self) -> dict[str, Chain]:
         """Those among the task's arguments, by Python name."""
         return {name: value for name, value in vars(self.task.fixed).items() if isinstance(value, Chain)}
@@ -190,6 +198,8 @@ class PipelineDefinition:
     options: PipelineOptions
     order_by: Bound[Any] | None
     semaphore: int
+    most_runs: int
+    """More than `semaphore` if that is not written and every step is light. It holds while little is in flight."""
     triggers: tuple[When, ...]
     sections: dict[str, Chain]
     uses: Uses

@@ -12,12 +12,14 @@ from foopipes.config.arguments import ANY, Loaded, Reader
 from foopipes.config.constants import note_bindings_in_code, take_constants_read
 from foopipes.config.definitions import (
     DEFAULT_SEMAPHORE,
+    LIGHT_SEMAPHORE,
     SECTIONS,
     PipelineDefinition,
     PipelineOptions,
     TriggerOptions,
     Uses,
     When,
+    every_step,
 )
 from foopipes.config.fields_read import with_callees_fields
 from foopipes.config.fingerprint import fingerprint
@@ -209,11 +211,15 @@ class PipelineReader:
         constants = take_constants_read(self.reader.namespaces)
         serial = uses.sets_fixed_key or any(isinstance(w.service, Trigger) and w.service.serial for w in head.triggers)
         services = [self.services.fingerprint(name) for name in sorted({"queue", *uses.services})]
+        semaphore = head.options.fixed.semaphore or (1 if serial else DEFAULT_SEMAPHORE)
+        is_free = not (serial or head.options.fixed.semaphore or head.options.fixed.timeout or head.gathering)
+        is_light = is_free and all(step.is_light for chain in sections.values() for step in every_step(chain))
         return PipelineDefinition(
             id=id_,
             options=head.options.fixed,
             order_by=head.options.bound.get("order_by"),
-            semaphore=head.options.fixed.semaphore or (1 if serial else DEFAULT_SEMAPHORE),
+            semaphore=semaphore,
+            most_runs=LIGHT_SEMAPHORE if is_light else semaphore,
             triggers=head.triggers,
             sections=sections,
             uses=uses,

@@ -53,6 +53,8 @@ def config_schema(registry: Registry) -> Schema:
         "services": _described(services, "Triggers, queues, stores and clients, by name."),
         "pipelines": _described({"type": ["array", "null"], "items": _ref("pipeline")}, "What to do, and when."),
     }
+    replaced = {**_closed({key: top_level[key] for key in ("services", "config")}), "type": ["object", "null"]}
+    top_level["override"] = _described(replaced, "Services and constants that replace those of earlier files.")
     return {
         "$schema": DRAFT,
         **_closed(top_level),

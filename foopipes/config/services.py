@@ -12,6 +12,7 @@ from foopipes.config.definitions import ServiceDefinition
 from foopipes.config.fingerprint import fingerprint
 from foopipes.config.nodes import Entry, Position, ReportedError, Scalar, Table
 from foopipes.config.scalars import as_written
+from foopipes.config.sources import DEFAULT_SERVICES
 from foopipes.core.errors import FoopipesError
 from foopipes.core.queue import QueueService
 from foopipes.core.registry import Registry
@@ -22,7 +23,6 @@ from foopipes.core.trigger import Trigger
 
 S = TypeVar("S", bound=Service)
 
-DEFAULT_SERVICES = {"queue": "sqlite", "state": "sqlite", "file": "file", "http": "http"}
 _BUILT_IN = Position("(default)", 1, 1)
 
 

@@ -12,7 +12,8 @@ from foopipes.config.mistakes import BACKSLASH, ESCAPED
 from foopipes.config.nodes import Entry, Node, ReportedError, Table, describe, is_null, members
 from foopipes.core.suggest import did_you_mean
 
-TOP_LEVEL_KEYS = ("version", "plugins", "services", "pipelines", "config", "include")
+TOP_LEVEL_KEYS = ("version", "plugins", "services", "pipelines", "config", "include", "override")
+DEFAULT_SERVICES = {"queue": "sqlite", "state": "sqlite", "file": "file", "http": "http"}
 
 
 @dataclass
@@ -75,6 +76,9 @@ class _Merger:
             self.into.pipelines += members(pipelines)
         self._merge_names(root, "services", self.into.services)
         self._merge_names(root, "config", self.into.constants)
+        with suppress(ReportedError):
+            if override := root.get("override"):
+                self._override(self.reader.table(override, "'override'"))
         for node in members(root.get("include")):
             with suppress(ReportedError):
                 self._include(node)
@@ -86,9 +90,22 @@ class _Merger:
                 if key == "services" and name.startswith("x-"):
                     continue
                 if (first := merged.setdefault(name, entry)) is not entry:
-                    self.reader.problems.error(
-                        entry.key.position, f"{name!r} is already defined at {first.key.position}"
-                    )
+                    problem = f"{name!r} is already defined at {first.key.position}; to replace it, use `override`"
+                    self.reader.problems.error(entry.key.position, problem)
+
+    def _override(self, override: Table) -> None:
+        """A name must exist, or a typo would leave the old value in force."""
+        kinds = {"services": self.into.services, "config": self.into.constants}
+        for key, section in override.entries.items():
+            if (merged := kinds.get(key)) is None:
+                self.reader.problems.fail(section.key.position, f"override: takes `services` and `config`, not {key!r}")
+            for name, entry in (
+                self.reader.table(node, repr(key)).entries.items() if (node := override.get(key)) else ()
+            ):
+                if name not in merged and not (key == "services" and name in DEFAULT_SERVICES):
+                    problem = f"override: no earlier file has {name!r} under `{key}`{did_you_mean(name, merged)}"
+                    self.reader.problems.error(entry.key.position, problem)
+                merged[name] = entry
 
     def _include(self, node: Node) -> None:
         pattern = self.reader.text(node, "include").replace("\\", "/")

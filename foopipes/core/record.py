@@ -52,7 +52,7 @@ class Tally(Struct, gc=False):
 class Note(Struct, frozen=True, omit_defaults=True, gc=False):
     """Something that happened to an item or a message with business keys, and that no record has room for."""
 
-    kind: Literal["item", "sent", "letter", "gathered", "counted"]
+    kind: Literal["item", "sent", "letter", "replayed", "gathered", "counted"]
     keys: tuple[str, ...] = ()
     run_id: str | None = None
     id: str = ""

@@ -21,6 +21,8 @@ class Store(Service, Documents):
     """Whether replicas see each other's writes. Such a store must have a `put_if` of its own."""
     expires: ClassVar[bool] = False
     """Whether a document is gone once its `ttl` is over. Any other store only may forget it."""
+    batches_writes: ClassVar[bool] = False
+    """Whether writes that wait share one request, so that more of them at once are less work for it."""
 
     @property
     def backend(self) -> TransactionalBackend | None:

@@ -342,6 +342,11 @@ class Task(Component, ABC):
         cls.default_argument = default or cls.default_argument
 
     @property
+    def is_light(self) -> bool:
+        """Whether a thousand at once burden nothing: it only works on its item, or adds it to a batch of writes."""
+        return False
+
+    @property
     def one_output(self) -> bool:
         """Whether, once prepared, it is known to give one output at most."""
         return False

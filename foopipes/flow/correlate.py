@@ -34,6 +34,7 @@ class Correlate(Task, names="correlate", default="key"):
     key: Annotated[Any, Mark.KEY]
     """The key, or a list of them. Null gives none."""
 
+    is_light = True
     one_output = True
 
     def run(self, item: Item, run: RunContext) -> Outputs:
@@ -64,8 +65,10 @@ def with_keys(item: Item, keys: tuple[str, ...], run: Run) -> Item:
         return item
     record.has_keyed_items = True
     run.surroundings.note(Note("item", keys, record.id))
-    # A batch has the keys of all its members, and this is one of them.
-    inherited = () if run.message.envelope.gathered and CORRELATION not in item.system_metadata else run.keys_of(item)
+    inherited = run.keys_of(item)
+    is_one_of_them = run.message.envelope.gathered or not set(keys).isdisjoint(inherited)
+    if is_one_of_them and CORRELATION not in item.system_metadata:  # the run's other keys are its neighbours'
+        inherited = ()
     return item.with_system_metadata(CORRELATION, as_correlation(joined(keys, inherited)))
 
 

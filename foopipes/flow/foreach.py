@@ -55,6 +55,7 @@ class ForEach(Task, names="foreach", default="path"):
     on_exception: Chain | None = None
     """The steps for a match whose `onProcess` failed, with `metadata:error`."""
 
+    is_light = True
     one_output = True
 
     def prepare(self, setup: Setup) -> None:

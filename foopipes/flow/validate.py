@@ -49,6 +49,7 @@ class Validate(Task, names="validate", default="schema"):
     otherwise: Chain | None = None
     """Steps that take an item that does not fit, with `metadata:error`. It goes no further. Without them, it fails."""
 
+    is_light = True
     one_output = True
 
     def prepare(self, setup: Setup) -> None:

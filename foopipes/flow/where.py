@@ -96,6 +96,7 @@ class Where(Task, names="where", default="path"):
     otherwise: Chain | None = None
     """Steps that take each item that does not pass, with `metadata:error`. It goes no further."""
 
+    is_light = True
     one_output = True
 
     def prepare(self, setup: Setup) -> None:

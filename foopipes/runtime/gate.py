@@ -3,7 +3,10 @@
 import asyncio
 from collections.abc import Callable
 
-from foopipes.core.limits import MAX_BYTES_IN_FLIGHT
+from foopipes.core.limits import MAX_BYTES_IN_FLIGHT, MIB
+
+_LITTLE_BYTES = 8 * MIB
+_FEW_RUNS = 2048
 
 
 class IntakeGate:
@@ -21,6 +24,10 @@ class IntakeGate:
     @property
     def has_room(self) -> bool:
         return self.open and self._bytes < MAX_BYTES_IN_FLIGHT
+
+    @property
+    def holds_little(self) -> bool:
+        return self._bytes < _LITTLE_BYTES and self.running < _FEW_RUNS
 
     def hold(self, size: int) -> None:
         self._bytes += size

@@ -100,7 +100,7 @@ class Worker:
         if self.paused and not self.running and not self._draining:
             self._refuse(self._hand_back(), "is paused")
         if self.resting.returning:
-            self.resting.fill(self.pipeline.definition.semaphore)
+            self.resting.fill(self._places)
         while self._overtaking and not (self.paused or self._draining):
             job = self._overtaking.popleft()
             if self.pipeline.definition.gathering and is_for_gathering(job):
@@ -108,7 +108,7 @@ class Worker:
             else:
                 self._begin(job, self._environment.supervisor.spawn(self._run_jobs(job)))
         if self._may_start:
-            places = self.pipeline.definition.semaphore - len(self._with_place)
+            places = self._places - len(self._with_place)
             for _ in range(min(len(self._ready), places) - self._starting):
                 self._starting += 1
                 self._runners.start_one()
@@ -154,13 +154,14 @@ class Worker:
                 definition = self.pipeline.definition
                 if definition.gathering:
                     self._gatherer()
-                prefetch = _BROKER_PREFETCH if definition.has_one_consumer else definition.semaphore
+                prefetch = _BROKER_PREFETCH if definition.has_one_consumer else definition.most_runs
                 self._intake.open(self.brokers, prefetch)
 
     def wanted(self) -> int:
         if self.paused or self._draining or not (self._gate.has_room or self._awaited.get(self.id)):
             return 0
-        ahead = self.pipeline.definition.semaphore - len(self._ready)
+        # Extra places are earned by filling the others, so that many pipelines cannot all claim them at once.
+        ahead = min(self._places, self.pipeline.definition.semaphore + len(self.running)) - len(self._ready)
         if self.gatherer and ahead > 0:
             ahead = self.gatherer.room
         return min(ahead, MOST_WAITING - self._lanes.waiting - len(self._bursts))
@@ -273,11 +274,16 @@ class Worker:
         self.wake()
 
     @property
+    def _places(self) -> int:
+        definition = self.pipeline.definition
+        return definition.most_runs if self._gate.holds_little else definition.semaphore
+
+    @property
     def _may_start(self) -> bool:
         """Whether the first ready job may start now."""
         return (
             bool(self._ready)
-            and len(self._with_place) < self.pipeline.definition.semaphore
+            and len(self._with_place) < self._places
             and not (self._draining or self.id in self._environment.paused)
             and (self._gate.open or self.calls > 0 or bool(self._awaited.get(self.id)))
         )
@@ -333,7 +339,7 @@ class Worker:
         gate.release(job.size)
         self._with_place.discard(job)
         if self.resting.returning:
-            self.resting.fill(self.pipeline.definition.semaphore)
+            self.resting.fill(self._places)
         self.lingering.pop(job, None)
         if not gate.running:
             gate.changed.set()

@@ -37,6 +37,7 @@ class Assert(Task, names="assert", default="condition"):
     message: str | None = None
     """The failure's message."""
 
+    is_light = True
     one_output = True
 
     def prepare(self, setup: Setup) -> None:
@@ -67,6 +68,7 @@ class AbortRun(Task, names="abort", default="reason"):
     reason: str | None = None
     """For the run's record."""
 
+    is_light = True
     one_output = True
 
     def run(self, item: Item, run: RunContext) -> Outputs:

@@ -49,6 +49,10 @@ class Publish(Task, names=("publish", "enqueue", "queue"), default="topic"):
 
     one_output = True
 
+    @property
+    def is_light(self) -> bool:
+        return self.await_ is False
+
     def prepare(self, setup: Setup) -> None:
         self._step = setup.address
         setup.publishes(self.topic, self.service, awaited=self.await_)

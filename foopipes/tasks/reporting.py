@@ -35,6 +35,7 @@ class Log(Task, names="log", default="value"):
     level: Literal["trace", "debug", "info", "information", "warn", "warning", "error", "critical"] = "info"
     """How important the line is."""
 
+    is_light = True
     one_output = True
 
     def prepare(self, setup: Setup) -> None:
@@ -72,6 +73,7 @@ class Report(Task, names="report", default="message"):
     level: Level = "info"
     """Which of the record's lists it goes in."""
 
+    is_light = True
     one_output = True
 
     def prepare(self, setup: Setup) -> None:

@@ -53,6 +53,8 @@ class Select(Task, names=("select", "map"), default="path"):
 
     structure_argument = "fields"
 
+    is_light = True
+
     @property
     def one_output(self) -> bool:
         return self.path is None or (self.path is not BOUND and self.path.singular)
@@ -117,6 +119,10 @@ class Set(Task, names="set", default="key"):
 
     one_output = True
 
+    @property
+    def is_light(self) -> bool:
+        return self.key is not BOUND and not self.key.is_store
+
     def prepare(self, setup: Setup) -> None:
         self._waits = setup.delivering
         store = setup.sets_state("key", keep=bool(self.keep))
@@ -154,6 +160,7 @@ class Text(Task, names="text", default="value"):
     value: str
     """The text."""
 
+    is_light = True
     one_output = True
 
     def run(self, item: Item, run: RunContext) -> Outputs:

@@ -59,6 +59,10 @@ class StoreDocument(_InStore, names="store"):
 
     one_output = True
 
+    @property
+    def is_light(self) -> bool:
+        return self.service is not BOUND and self.service.batches_writes
+
     def prepare(self, setup: Setup) -> None:
         self._step = setup.address
         if self.ttl is not None and self.service is not BOUND:

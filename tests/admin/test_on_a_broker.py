@@ -1,11 +1,13 @@
 import asyncio
 import json
+from urllib.parse import urlsplit
 
 import pytest
 
 from foopipes.admin import reach
 from foopipes.core.ids import new_id
 from tests.support.link import Link
+from tests.support.postgres import postgres_url  # noqa: F401
 from tests.support.rabbitmq import rabbitmq  # noqa: F401
 from tests.support.waiting import eventually, wait_until
 
@@ -97,3 +99,33 @@ def test_an_invocation_that_another_replica_runs_gets_its_outcome(project):
         path = f"runs/{here.api('POST', 'pipelines/main/invocation', data).json['id']}"
         for replica in here, there:
             wait_until(lambda: replica.api("GET", path).json["status"] == status)  # noqa: B023
+
+
+def test_a_daemon_moves_to_the_next_host_of_its_url(project, link, rabbitmq):  # noqa: F811
+    with Link(rabbitmq.url) as second:
+        first_host, second_host = (urlsplit(each.url).netloc.rpartition("@")[2] for each in (link, second))
+        project.env["AMQP"] = link.url.replace(first_host, f"{first_host},{second_host}")
+        second.cut()
+        daemon = project.start()
+        project.publish("in", 1)
+        wait_until(lambda: project.lines("out.jsonl"))
+        second.mend()
+        link.cut()
+        wait_until(lambda: daemon.api("POST", "topics/in", 2).status == 202, 60)
+        wait_until(lambda: 2 in project.lines("out.jsonl"), 60)
+
+
+def test_dead_letters_are_kept_in_a_state_on_postgresql(project, rabbitmq, postgres_url):  # noqa: F811
+    project.config(
+        CONFIG.replace("services: {", f'services: {{ state: {{ type: postgres, url: "{postgres_url}", group: a }},')
+    )
+    project.publish("in", 0)
+    project.run_until_idle(code=1)
+    [letter] = project.dead()
+    with_state = (project.path / "foopipes.yml").read_text()
+    project.config(CONFIG)
+    assert project.dead() == []
+    project.config(with_state)
+    project.cli("dead", "replay", letter["id"], "--data", "2")
+    project.run_until_idle()
+    assert (project.lines("out.jsonl"), project.dead()) == ([2], [])

@@ -255,3 +255,19 @@ async def test_the_longest_chains_run_and_a_longer_one_is_refused(project):
     config = f"pipelines: [{{ when: [{{ queue: in }}], do: {chain}, to: [{{ file: out.jsonl, append: true }}] }}]"
     assert (await project.settle(config, 1)).outputs == [1]
     assert "100 steps at most" in project.problems(f"pipelines: [{{ do: [log, {chain[1:]} }}]")[0]
+
+
+def test_a_later_file_replaces_what_it_says_that_it_overrides(project):
+    project.write("prod.yml", "override: { config: { a: 2 }, services: { queue: { type: inmemoryqueue } } }")
+    loaded = project.load("include: prod.yml\nconfig: { a: 1, b: 1 }")
+    assert (dict(loaded.namespaces.config), loaded.services["queue"].service.names[0]) == ({"a": 2, "b": 1}, "inmemoryqueue")
+
+
+@pytest.mark.parametrize(
+    ("override", "problem"),
+    [("config: { regoin: eu }", "did you mean 'region'"), ("pipelines: []", "takes `services` and `config`")],
+)
+def test_an_override_of_nothing_is_refused(project, override, problem):
+    project.write("prod.yml", f"override: {{ {override} }}")
+    [said] = project.problems("include: prod.yml\nconfig: { region: us }")
+    assert problem in said

@@ -321,4 +321,4 @@ async def test_a_letter_from_one_replica_is_mended_in_the_console_of_another(con
     assert (len(project.lines("out.jsonl")), other.api("GET", "dead-letters").json["total"]) == (1, 0)
     if kind == "postgres":
         await console.go("trace?q=7")
-        await expect(page.locator(".tree > li")).to_contain_text(["failed", "was replayed or dropped", "completed"])
+        await expect(page.locator(".tree > li")).to_contain_text(["failed", "was replayed", "completed"])

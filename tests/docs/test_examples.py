@@ -72,6 +72,7 @@ CASES = {
     ),
     "task-assert": Case([{"id": 7, "total": 0}, {"id": 8, "total": 1}], dead=["order 7 has no total"]),
     "task-collect": Case([ORDER], written={"batches.jsonl": '[{"sku":"a"},{"sku":"b"}]\n'}),
+    "task-correlate": Case([{"orders": [{"id": 7}, {"id": 8}]}], logged=["order 7", "order 8"]),
     "task-dedupe": Case([{"items": [{"guid": 1}, {"guid": 2}, {"guid": 1}]}], logged=['{"guid":1}', '{"guid":2}']),
     "task-delete": Case([{"id": 7}], documents={"state/orders/7": {}}, stored={"state/orders/7": MISSING}),
     "task-enumkeys": Case([{}], documents={"state/orders/7": {"id": 7}}, written={"orders.jsonl": '{"id":7}\n'}),

@@ -26,6 +26,7 @@ CONFIGS = {
     if language == "yaml"
     and re.search(r"^pipelines:|^services:\n.*\n?.*\btype:", text, re.MULTILINE)
     and not text.startswith("# broken.yml")
+    and page != "docs/cookbook.md"  # which has tests of its own
 }
 BINDINGS = (ROOT / "docs/bindings.md").read_text()
 BINDING_ROWS = re.findall(r"^\| `([^`]*#\{[^`]*)` \| (?:`([^`]*)`|fails) \|", BINDINGS, re.MULTILINE)

@@ -5,8 +5,8 @@ from foopipes.daemon import built_ins
 from tests.support.web import Reply, web  # noqa: F401
 
 HARMLESS = """
-    abort aggregate assert collect dedupe delete enumkeys exit foreach insert lines load log parsecsv parsejson
-    parsexlsx parsexml pipeline publish readfile report select set sql store text throttle unzip upsert
+    abort aggregate assert collect correlate dedupe delete enumkeys exit foreach insert lines load log parsecsv
+    parsejson parsexlsx parsexml pipeline publish readfile report select set sql store text throttle unzip upsert
     validate where
 """
 COUNTING = """

@@ -1,8 +1,10 @@
 """`python -m tests.stored.write VERSION` keeps a data folder for a release that changes a stored format."""
 
 import shutil
+import sqlite3
 import sys
 import tempfile
+from contextlib import closing
 from pathlib import Path
 
 from tests.support.project import Project
@@ -21,8 +23,8 @@ with tempfile.TemporaryDirectory() as folder:
     project.publish("failing", {"rows": []}, {"rows": ["row"]})
     wait_until(lambda: len(project.dead()) == 3 and project.lines("ticks.jsonl"))
     assert daemon.stop() == 0
-    for records in project.path.glob(".foopipes/history/*"):
-        records.write_text(records.read_text().replace(folder, "/project"))
+    with closing(sqlite3.connect(project.path / ".foopipes/foopipes.db")) as database:
+        assert folder.encode().hex().upper() not in "".join(database.iterdump())
     leave_out = shutil.ignore_patterns("lock", ".gitignore", "running")
     shutil.rmtree(HERE / sys.argv[1], ignore_errors=True)
     shutil.copytree(project.path / ".foopipes", HERE / sys.argv[1], ignore=leave_out)

@@ -39,6 +39,7 @@ class Postgres(Store, QueueService, names="postgres"):
 
     replicated: ClassVar[bool] = True
     shared: ClassVar[bool] = True
+    batches_writes: ClassVar[bool] = True
     expires: ClassVar[bool] = True
     holds_state: ClassVar[bool] = True
 

@@ -23,6 +23,7 @@ class Sqlite(Store, QueueService, names="sqlite"):
     """
 
     expires = True
+    batches_writes = True
     _data: DataFolder | None = None
 
     async def open(self, host: Host) -> None:

@@ -44,6 +44,7 @@ class Elasticsearch(ExpiringStore, names="elasticsearch"):
     """
 
     shared: ClassVar[bool] = True
+    batches_writes: ClassVar[bool] = True
 
     url: str
     """The server or its load balancer. It may hold `name:password@` and a path."""

@@ -71,6 +71,7 @@ class _WriteRows(Task, default="table"):
     service: Annotated[SqlService, DefaultService("sql")]
     """The database."""
 
+    is_light = True
     one_output = True
 
     def _write(self, item: Item, run: RunContext, key: Sequence[str]) -> Outputs:

@@ -64,6 +64,10 @@ class WriteFile(Task, WriteOptions, FileArguments, names="file", default="filena
 
     one_output = True
 
+    @property
+    def is_light(self) -> bool:
+        return self.append is True and self._fixed_name is not None
+
     def prepare(self, setup: Setup) -> None:
         place = _DESTINATION.fullmatch(setup.address)
         self._is_destination = bool(place)

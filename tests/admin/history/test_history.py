@@ -1,17 +1,20 @@
 import sys
+from unittest.mock import AsyncMock
 
 import pytest
 
-from foopipes.admin.history import ledger, recorder
-from foopipes.admin.history.ledger import KEPT_RUNS, REPORT_BYTES, Ledger
+from foopipes.admin.history import recorder
+from foopipes.admin.history.ledger import KEPT_RUNS, REPORT_BYTES, Ledger, encode_records
 from foopipes.admin.history.records import weight_of_reports
+from foopipes.admin.history.shelves import Shelves, shelf_name
+from foopipes.core.errors import UnavailableError
 from foopipes.core.message import Failure
 from foopipes.core.record import RunRecord, StepInfo, Tally
 from foopipes.core.secrets import Secrets
 from tests.support.waiting import eventually, wait_until
 
 CONFIG = "pipelines: [{ id: main, when: [{ queue: in }], do: [{ assert: obj }] }]"
-STEPS = tuple(StepInfo("main", f"do.{n}", "log", f"foopipes.yml:{n}:1") for n in range(10))
+STEPS = tuple(StepInfo("main", f"do.{n}", "log", f"foopipes.yml:{n}:1", str(n)) for n in range(10))
 
 
 def record(number, *, failed=False):
@@ -22,45 +25,47 @@ def record(number, *, failed=False):
 
 
 @pytest.fixture
-def file(tmp_path):
-    return tmp_path / "history" / ledger.file_name("main")
+async def shelves(project):
+    async with project.inside("pipelines: []", mode="command") as inside:
+        yield Shelves(inside.engine.host.data)
 
 
-async def reopened(file):
-    again = Ledger(file, Secrets())
-    await again.load()
+def new_ledger(shelves):
+    return Ledger(shelves, shelf_name("main"), Secrets())
+
+
+async def reopened(shelves):
+    await (again := new_ledger(shelves)).load()
     return again
 
 
 @pytest.mark.parametrize("between_saves", [97, 3000])
-async def test_the_last_runs_and_the_last_failed_ones_are_kept_in_a_bounded_file(file, between_saves):
-    kept = Ledger(file, Secrets())
+async def test_the_last_runs_and_the_last_failed_ones_are_kept_in_bounded_room(shelves, between_saves):
+    kept = new_ledger(shelves)
     for number in range(12_000):
         kept.add(record(number, failed=number < 1500))
         if not number % between_saves:
             await kept.save()
     await kept.save()
-    records = (await reopened(file)).records
+    records = (await reopened(shelves)).records
     assert [int(one.id) for one in records] == [*range(500, 1500), *range(11_000, 12_000)]
     assert repr(records[-1].to_json()) == repr(record(11_999).to_json())
-    assert file.read_bytes().count(b"\n") < 6 * KEPT_RUNS
-    assert (kept.totals.runs.total(), kept.totals.steps["main", "do.9", "log"]) == (12_000, [12_000] * 2 + [0, 0, 6000])
+    assert b"".join(await shelves.read(kept.name)).count(b"\n") < 6 * KEPT_RUNS
+    assert (kept.totals.runs.total(), kept.totals.steps["main", "9"]) == (12_000, [12_000] * 2 + [0, 0, 6000])
 
 
-async def test_a_line_that_a_kill_tore_costs_only_that_run(file):
-    kept = Ledger(file, Secrets())
-    for number in range(2):
-        kept.add(record(number))
+async def test_an_old_file_is_imported_without_the_line_that_a_kill_tore(shelves, project):
+    lines = encode_records([record(0), record(1)], Secrets())
+    file = project.write(f".foopipes/history/{shelf_name('main')}.v1.jsonl", lines[:-20])
+    await shelves.import_files()
+    (kept := new_ledger(shelves)).add(record(2))
     await kept.save()
-    file.write_bytes(file.read_bytes()[:-20])
-    kept = Ledger(file, Secrets())
-    kept.add(record(2))
-    await kept.save()
-    assert [one.id for one in (await reopened(file)).records] == ["0", "2"]
+    assert [one.id for one in (await reopened(shelves)).records] == ["0", "2"]
+    assert not file.parent.exists()
 
 
-def test_reports_are_bounded_and_the_newest_run_keeps_all_of_its_own(file):
-    kept = Ledger(file, Secrets())
+def test_reports_are_bounded_and_the_newest_run_keeps_all_of_its_own():
+    kept = new_ledger(None)
     for number in range(200):
         noisy = record(number)
         for _ in range(1000):
@@ -85,7 +90,7 @@ async def test_recording_a_run_takes_a_few_calls_however_many_steps_it_has(serve
 async def test_an_idle_daemon_writes_nothing(serve, monkeypatch):
     writes = []
     monkeypatch.setattr(recorder, "SAVE_SECONDS", 0)
-    monkeypatch.setattr(ledger, "_write", lambda *arguments: writes.append(arguments))
+    monkeypatch.setattr(Shelves, "write", AsyncMock(side_effect=lambda *arguments, **_: writes.append(arguments)))
     async with serve(CONFIG) as api:
         await api.settle("in", True)
         await eventually(lambda: writes)
@@ -98,7 +103,7 @@ def test_a_failed_run_outlasts_a_kill(project):
     project.config(CONFIG)
     daemon = project.start()
     daemon.api("POST", "topics/in", False)
-    wait_until(lambda: list(project.path.glob(".foopipes/history/*.jsonl")))
+    wait_until(lambda: b"history:recent" in (project.path / ".foopipes/foopipes.db-wal").read_bytes())
     [before] = daemon.api("GET", "runs").json["items"]
     daemon.kill()
     assert project.start().api("GET", "runs").json["items"] == [before]
@@ -116,10 +121,10 @@ async def test_only_the_latest_removed_pipelines_keep_their_history(serve, proje
 async def test_a_history_that_cannot_be_written_stops_no_run(serve, project, monkeypatch, caplog):
     monkeypatch.setattr(recorder, "SAVE_SECONDS", 0)
     async with serve(CONFIG) as api:
-        obstacle = project.write(".foopipes/history", "a file")
-        await api.settle("in", True)
-        await eventually(lambda: "cannot be written" in caplog.text)
-        obstacle.unlink()
+        with monkeypatch.context() as broken:
+            broken.setattr(Shelves, "write", AsyncMock(side_effect=UnavailableError("the disk is full")))
+            await api.settle("in", True)
+            await eventually(lambda: "cannot be written" in caplog.text)
         await api.settle("in", True)
     async with serve() as api:
         assert len(await api.items("runs")) == 2

@@ -326,3 +326,15 @@ def test_a_subscription_can_say_how_bodies_are_read(bus_of, kind):
     bus.send([b"21.5", b"ON", b"007"])
     bus.project.run_until_idle()
     assert bus.out() == ["21.5", "ON", "007"]
+
+
+def test_a_trace_and_its_key_cross_the_broker(bus):
+    bus.config("""
+      - { id: first, when: [{ queue: in }], correlate: "#{id}", to: [{ publish: "${IN}", service: bus }] }
+      - { id: second, when: [{ service: bus, topic: "${IN}" }], to: [{ file: out, append: true }] }
+    """)
+    daemon = bus.start()
+    daemon.api("POST", "topics/in", {"id": 7})
+    wait_until(lambda: [run["status"] for run in daemon.api("GET", "traces?key=7").json["runs"]] == ["completed"] * 2)
+    first, second = daemon.api("GET", "traces?key=7").json["runs"]
+    assert (second["parentRunId"], second["traceId"], bus.out()) == (first["id"], first["traceId"], [{"id": 7}])

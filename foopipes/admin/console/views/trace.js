@@ -13,6 +13,7 @@ import { outcome, took } from "./runs.js";
 const DEEPEST_INDENT = 12;
 const STATES = {
   waiting: ["warn", "waiting", "in the backlog of"],
+  paused: ["warn", "paused", "in the backlog of"],
   deferred: ["muted", "deferred", "for"],
   gathering: ["warn", "waiting", "in a batch or join of"],
   counted: ["good", "counted", "in a window of"],
@@ -60,13 +61,15 @@ function runLine(run, daemon) {
     h("strong", pipelineLink(run.pipeline, daemon)),
     h("a", { href: link("runs", run.id) }, h("code", runName(run.id))),
     outcome(run),
+    run.correlation.length > 1 && h("span.muted", `shared by ${plural(run.correlation.length, "key")}`),
     h("span.muted.push", run.startedAt && localTime(run.startedAt), took(run) && ` · ${took(run)}`),
   ];
 }
 
-function letterLine({ id, waits, error }) {
+function letterLine({ id, waits, replayed, error }) {
   const name = h("code", letterName(id));
-  if (!waits) return [badge("muted", "dead letter"), name, h("span.muted", "was replayed or dropped")];
+  const gone = replayed ? "was replayed" : "was dropped, or its replay is not on record";
+  if (!waits) return [badge("muted", "dead letter"), name, h("span.muted", gone)];
   return [badge("bad", "dead letter"), h("a", { href: link("dead-letters", id) }, name), h("span", error)];
 }
 
