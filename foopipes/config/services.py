@@ -103,7 +103,8 @@ class Services:
         except Exception as error:  # a plugin's fault
             reader.problems.fail(entry.key.position, f"the service {name!r} failed to load: {error!r}")
         leased_on = self.fingerprint("queue") if isinstance(service, Trigger) else None
-        named = [self.fingerprint(value.name) for value in vars(service).values() if isinstance(value, Service)]
+        given = (value for key, value in vars(service).items() if not key.startswith("_"))
+        named = [self.fingerprint(value.name) for value in given if isinstance(value, Service)]
         mark = fingerprint(as_written(entry.value), used, take_constants_read(reader.namespaces), leased_on, *named)
         previous = self._previous.get(name)
         if previous and previous.fingerprint == mark and type(previous.service) is declaration:

@@ -260,7 +260,10 @@ async def test_the_longest_chains_run_and_a_longer_one_is_refused(project):
 def test_a_later_file_replaces_what_it_says_that_it_overrides(project):
     project.write("prod.yml", "override: { config: { a: 2 }, services: { queue: { type: inmemoryqueue } } }")
     loaded = project.load("include: prod.yml\nconfig: { a: 1, b: 1 }")
-    assert (dict(loaded.namespaces.config), loaded.services["queue"].service.names[0]) == ({"a": 2, "b": 1}, "inmemoryqueue")
+    assert (dict(loaded.namespaces.config), loaded.services["queue"].service.names[0]) == (
+        {"a": 2, "b": 1},
+        "inmemoryqueue",
+    )
 
 
 @pytest.mark.parametrize(

@@ -37,12 +37,12 @@ async def test_a_failed_record_is_found_the_config_corrected_and_its_replay_comp
     assert console.dead() == []
 
 
-async def test_no_line_is_marked_once_an_edit_has_changed_the_step(console):
+async def test_no_line_is_marked_once_an_edit_has_replaced_the_step(console):
     await console.open("dead-letters")
     console.publish({})
     await console.rows.click()
     await expect(console.marked_line).to_have_count(1)
-    console.edit("assert: ", "assert: True or ")
+    console.edit('{ set: total, value: "#{amount|number}" }', "log")
     await expect(console.card("Config")).to_contain_text("cannot be found among these lines")
     await expect(console.marked_line).to_have_count(0)
 

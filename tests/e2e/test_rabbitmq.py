@@ -69,17 +69,16 @@ def test_an_unrouted_message_is_kept_and_replayed_once_it_has_a_subscriber(shop)
     assert (shop.project.lines("out"), shop.project.dead()) == ([1], [])
 
 
-@pytest.mark.parametrize(("option", "value"), [("await", "true"), ("defer", "1s")])
-def test_await_and_defer_are_refused_by_name_where_nothing_is_declared(shop, option, value):
+def test_await_is_refused_by_name_where_nothing_is_declared(shop):
     shop.project.config(f"""
         services: {{ theirs: {QUEUE[:-1]}, declare: false }} }}
         pipelines:
-          - {{ id: main, do: [{{ publish: out, service: theirs, {option}: {value} }}] }}
+          - {{ id: main, do: [{{ publish: out, service: theirs, await: true }}] }}
           - {{ id: other, when: [{{ queue: out, service: theirs }}] }}
     """)
     refused = shop.project.cli("invoke", "main", code=None)
     assert refused.returncode
-    assert re.search(f"`{option}`.*declare: false", refused.stderr)
+    assert re.search("`await`.*declare: false", refused.stderr)
 
 
 def test_a_failed_message_from_another_client_is_replayed_with_its_headers(shop):

@@ -3,6 +3,7 @@ import shutil
 
 import pytest
 
+from tests.support.history import stored_history
 from tests.support.waiting import wait_until
 
 FORM = {"Content-Type": "application/x-www-form-urlencoded"}
@@ -20,9 +21,7 @@ def everything_shown(project, daemon):
     wait_until(lambda: project.lines("alerts") and project.dead())
     shown = [project.dead(), project.lines("alerts"), daemon.api("GET", "runs").json]
     daemon.stop()
-    history = [file.read_text() for file in (project.path / ".foopipes/history").glob("*.jsonl")]
-    assert history
-    return json.dumps([shown, daemon.log, history])
+    return repr([shown, daemon.log, stored_history(project)])
 
 
 def test_a_webhooks_secret_parameters_are_masked_and_replayed_whole(project):

@@ -11,6 +11,7 @@ from foopipes.admin.masking.unmasking import unmasked
 from foopipes.admin.shapes import RefusedError
 from foopipes.core.item import Item
 from foopipes.core.secrets import Secrets
+from tests.support.history import stored_history
 from tests.support.web import Reply, web  # noqa: F401
 
 
@@ -37,7 +38,7 @@ def test_a_written_credential_is_masked_and_a_reference_is_not(written, shown):
     assert without_credentials(written, Secrets()) == (shown or written)
 
 
-async def test_no_answer_and_no_history_file_holds_a_secret(serve, project, web):  # noqa: F811
+async def test_no_answer_and_no_history_holds_a_secret(serve, project, web):  # noqa: F811
     web.on("*", lambda request: Reply(f"{request.target} {request.headers}".encode(), 403))
     project.env["API_TOKEN"] = "hunter2 env"
     config = f"""
@@ -62,7 +63,7 @@ async def test_no_answer_and_no_history_file_holds_a_secret(serve, project, web)
         shown += [(await api.ask("GET", path)).body for path in paths]
         shown += [(await api.ask("POST", f"pipelines/{id_}/call")).body for id_ in ("main", "escaped", "output")]
         assert await api.items("dead-letters", ql="data==*hunter2*") == []
-    shown += [file.read_bytes() for file in (project.path / ".foopipes/history").iterdir()]
+    shown += stored_history(project)
     assert web.requests[0].headers["X-Api-Key"] == "hunter2-header" and "403" in letter["error"]["message"]
     assert [text for text in shown if b"hunter2" in text] == []
 

@@ -107,8 +107,9 @@ async def test_replicas_that_start_at_once_upgrade_the_schema_once(rig, postgres
     await (await Node.start(rig)).publish(message("kept"))
     await rig.close()
     monkeypatch.setattr(schema, "MIGRATIONS", [*schema.MIGRATIONS, "create table {0}.newer (); select pg_sleep(0.3)"])
+    newest = str(len(schema.MIGRATIONS))
     nodes = await asyncio.gather(*(Node.start(rig, replica) for replica in range(4)))
-    assert (await nodes[0].drain(1), psql(postgres_url, "table foopipes_g.version")) == (["kept"], ["2"])
+    assert (await nodes[0].drain(1), psql(postgres_url, "table foopipes_g.version")) == (["kept"], [newest])
 
 
 async def test_a_newer_schema_is_refused_and_left_alone(project, postgres_url):
