@@ -1,13 +1,17 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test cluster chaos lint docs
+.PHONY: run compiled test cluster chaos lint docs
 
 run: .venv/.installed
 	@cat samples/quickstart/TRY.txt
 	@$(BIN)/foopipes run samples/quickstart
 
-test: .venv/.installed-dev
+# As an installed package is. Where PYTHONDONTWRITEBYTECODE is set, each start would otherwise compile it all.
+compiled: | $(BIN)/python
+	@$(BIN)/python -m compileall -q foopipes
+
+test: .venv/.installed-dev compiled
 	$(BIN)/python -m pytest
 
 # Three RabbitMQ 4 nodes, each killed and frozen in turn. Needs micromamba.
@@ -16,7 +20,7 @@ cluster: .venv/.installed-dev
 	$(BIN)/python -m pytest tests/backends/rabbitmq/cluster.py
 
 # make chaos SEEDS="1 2" QUEUES=embedded MESSAGES=5000 FAULTS=30
-chaos: .venv/.installed-dev
+chaos: .venv/.installed-dev compiled
 	$(BIN)/python -m tests.chaos $(if $(SEEDS),--seeds $(SEEDS)) $(if $(QUEUES),--queues $(QUEUES)) \
 		$(if $(MESSAGES),--messages $(MESSAGES)) $(if $(FAULTS),--faults $(FAULTS))
 
@@ -44,7 +48,7 @@ $(BIN)/python:
 
 # Needs wrk and Node.js, and the servers that .ci/run installs. JOBS="webhook idle" runs some of it.
 .PHONY: bench
-bench: .venv/.installed-dev .venv/node-red
+bench: .venv/.installed-dev .venv/node-red compiled
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check 'faststream[rabbit,kafka,nats,redis]' pgqueuer procrastinate 'psycopg[binary]'
 	$(BIN)/python -m bench $(JOBS)
 

@@ -3,7 +3,7 @@
 import subprocess
 import sys
 
-from bench import brokers, databases, gathering, growth, queues, soak, web
+from bench import brokers, databases, gathering, growth, queues, soak, tracing, web
 from bench.measure import row
 
 AGAINST_PEERS = [
@@ -22,7 +22,10 @@ AGAINST_PEERS = [
     web.latency,
     web.idle,
 ]
-JOBS = {job.__name__: job for job in (*AGAINST_PEERS, growth.growth, gathering.joins, databases.export, soak.soak)}
+JOBS = {
+    job.__name__: job
+    for job in (*AGAINST_PEERS, growth.growth, gathering.joins, databases.export, tracing.trace, soak.soak)
+}
 
 
 def alone(job):

@@ -1,5 +1,6 @@
 """The command line."""
 
+import gc
 import importlib
 import sys
 from typing import Any
@@ -43,6 +44,7 @@ class _Commands(click.Group):
         return next(c for c in vars(module).values() if isinstance(c, click.Command) and c.name == cmd_name)
 
     def invoke(self, ctx: click.Context) -> Any:
+        gc.set_threshold(200_000)  # above what a start or the runs in flight make, or all of it is scanned in vain
         try:
             return super().invoke(ctx)
         except BrokenPipeError:

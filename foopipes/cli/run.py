@@ -104,7 +104,6 @@ def _acquire(lock: FolderLock) -> None:
 
 def _tune_interpreter() -> None:
     gc.freeze()  # what was loaded lives for good
-    gc.set_threshold(200_000)  # above what the runs in flight hold, or each batch of them is scanned
     sys.setswitchinterval(0.0005)  # at 5 ms, a busy loop keeps the threads that write to disk waiting
 
 

@@ -34,7 +34,7 @@ def to_record(packet: Packet) -> Record:
         key = headers.pop(KEY_HEADER, None)
         if packet.context:
             headers[CONTEXT] = packet.context.decode()
-        if sum(len(name.encode()) + len(value.encode()) for name, value in headers.items()) > _MOST_HEADER_BYTES:
+        if len("".join([*headers, *headers.values()]).encode()) > _MOST_HEADER_BYTES:
             raise LimitError(f"the headers and metadata are larger than the limit of {_MOST_HEADER_BYTES // 1024} KiB")
     return Record(stamp, packet.topic, packet.body, headers, key)
 

@@ -6,6 +6,7 @@ import logging
 import re
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -36,7 +37,7 @@ from foopipes.connectors.nats.reader import MESSAGE_ID, NatsReader, declare, dur
 
 log = logging.getLogger(__name__)
 
-_HEADER_NAME = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
+_is_header_name = lru_cache(maxsize=256)(re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+").fullmatch)
 _MOST_KNOWN_SUBJECTS = 10_000
 _UNAVAILABLE = 503
 _LOCKS = "foopipes_locks"
@@ -114,7 +115,7 @@ class NatsClient(BrokerClient):
             return
         if not answer.data:
             self._outcomes[index] = OutageError("the subject's stream does not answer")
-        elif error := decode_json(answer.data).get("error"):
+        elif b'"error"' in answer.data and (error := decode_json(answer.data).get("error")):
             kind = OutageError if error["code"] == _UNAVAILABLE else TaskError
             self._outcomes[index] = kind(f"JetStream does not take the message: {error['description']}")
         if not self._awaited:
@@ -180,7 +181,7 @@ def _refusal(headers: dict[str, str], body: bytes, most: int) -> TaskError | Non
     """The client would alter such a header, and the server closes the connection over such a size."""
     size = len(body) + len("NATS/1.0\r\n\r\n")
     for name, value in headers.items():
-        if "\n" in value or "\r" in value or not _HEADER_NAME.fullmatch(name):
+        if "\n" in value or "\r" in value or not _is_header_name(name):
             return TaskError(f"NATS cannot carry the header {name!r}: it needs a plain name, and a value on one line")
         size += len(name) + len(value.encode()) + len(": \r\n")
     return LimitError(f"the message is larger than the server's limit of {most:,} bytes") if size > most else None
