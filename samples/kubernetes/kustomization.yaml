@@ -3,7 +3,7 @@
 #   kubectl apply -k .
 resources: [resources.yaml]
 images:
-  - { name: foopipes, newName: registry.example.com/foopipes, newTag: "0.2.0" }
+  - { name: foopipes, newName: registry.example.com/foopipes }
 configMapGenerator:
   - name: foopipes
     files: [foopipes.yml]
