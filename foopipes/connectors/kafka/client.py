@@ -2,14 +2,14 @@
 
 import asyncio
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future, wait
 from contextlib import suppress
 from functools import partial
 from typing import Any
 
+import confluent_kafka
 from confluent_kafka import (
-    ConsumerGroupTopicPartitions,
     IsolationLevel,
     KafkaError,
     KafkaException,
@@ -62,6 +62,7 @@ class KafkaClient(BrokerClient):
         self._admin: Any = None
         self._producer: Any = None
         self._starts: dict[str, dict[Partition, int]] = {}
+        self._groups: dict[str, tuple[Any, CallThread]] = {}
         self._asked: set[Future[Any]] = set()
         self._last_error = ""
 
@@ -81,11 +82,8 @@ class KafkaClient(BrokerClient):
         starts |= (new := {partition: end for partition, end in ends.items() if partition[0] not in known})
         if new:
             offsets = [TopicPartition(topic, int(number), end) for (topic, number), end in new.items()]
-            request = ConsumerGroupTopicPartitions(consumer.name, offsets)
             with suppress(OutageError):  # a group that has members takes offsets only from them
-                await self._answers(
-                    self._admin.alter_consumer_group_offsets([request], request_timeout=_ANSWER_SECONDS)
-                )
+                await self._ask_group(consumer, lambda group: group.commit(offsets=offsets, asynchronous=False))
 
     def reader(self, consumer: Consumer, receiver: Receiver) -> Reader:
         return KafkaReader(self._settings, consumer, receiver, self._starts.get(consumer.name, {}))
@@ -138,7 +136,9 @@ class KafkaClient(BrokerClient):
             wait(self._asked.copy())  # an answer that comes to a client that is gone crashes the process
             clients.clear()
 
-        await CallThread().call(destroy, is_last=True)
+        groups, self._groups = self._groups.values(), {}
+        closing = [thread.call(group.close, is_last=True) for group, thread in groups]
+        await asyncio.gather(CallThread().call(destroy, is_last=True), *closing)
 
     async def _waiting_before(self, consumer: Consumer, ends: Ends) -> int:
         firsts = await self._offsets(consumer.topics, OffsetSpec.earliest())
@@ -157,10 +157,25 @@ class KafkaClient(BrokerClient):
     async def _committed(self, consumer: Consumer, partitions: list[Partition]) -> dict[Partition, int]:
         if not partitions:
             return {}
-        request = ConsumerGroupTopicPartitions(consumer.name, [TopicPartition(*each) for each in partitions])
-        asked = self._admin.list_consumer_group_offsets([request], request_timeout=_ANSWER_SECONDS)
-        found = [each for group in (await self._answers(asked)).values() for each in group.topic_partitions]
+        asked = [TopicPartition(*each) for each in partitions]
+        found = await self._ask_group(consumer, lambda group: group.committed(asked, _ANSWER_SECONDS))
         return {(each.topic, each.partition): each.offset for each in found if each.offset >= 0}
+
+    async def _ask_group(self, consumer: Consumer, question: Callable[[Any], Any]) -> Any:
+        """Through a consumer that never joins: the admin client aborts the process if the coordinator goes away."""
+        if consumer.name not in self._groups:
+            settings = {"group.id": consumer.name, "enable.auto.commit": False}
+            self._groups[consumer.name] = self._make(confluent_kafka.Consumer, settings), CallThread()
+        group, thread = self._groups[consumer.name]
+
+        def ask() -> Any:
+            group.poll(0)  # or its errors pile up
+            return question(group)
+
+        try:
+            return await thread.call(ask)
+        except KafkaException as error:
+            raise OutageError(self._last_error or error.args[0].str()) from None
 
     async def _answers(self, futures: dict[Any, Future[Any]]) -> dict[Any, Any]:
         """Without those about topics that do not exist."""
