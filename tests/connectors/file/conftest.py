@@ -4,12 +4,13 @@ import os
 import pytest
 
 from foopipes.api import Host
+from foopipes.backends.sqlite.folder import open_data_folder
 from foopipes.connectors.file import FileService
 
 
 @pytest.fixture
-async def open_service(tmp_path):
-    host = Host(tmp_path, data=None, secrets=None)
+async def open_service(tmp_path, tmp_path_factory):
+    host = Host(tmp_path, await open_data_folder(tmp_path_factory.mktemp("data")), secrets=None)
 
     async def open_service(**arguments):
         service = FileService(**arguments).named("file")
@@ -18,6 +19,7 @@ async def open_service(tmp_path):
 
     yield open_service
     await host.close()
+    await host.data.close()
 
 
 @pytest.fixture
