@@ -3,7 +3,7 @@
 import subprocess
 import sys
 
-from bench import brokers, databases, gathering, growth, queues, soak, tracing, web
+from bench import brokers, databases, gathering, growth, limits, queues, soak, tracing, web
 from bench.measure import row
 
 AGAINST_PEERS = [
@@ -24,7 +24,15 @@ AGAINST_PEERS = [
 ]
 JOBS = {
     job.__name__: job
-    for job in (*AGAINST_PEERS, growth.growth, gathering.joins, databases.export, tracing.trace, soak.soak)
+    for job in (
+        *AGAINST_PEERS,
+        growth.growth,
+        gathering.joins,
+        databases.export,
+        tracing.trace,
+        limits.limits,
+        soak.soak,
+    )
 }
 
 

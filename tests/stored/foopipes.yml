@@ -8,6 +8,7 @@ pipelines:
     to: [{ file: queued.jsonl, append: true }]
   - id: seed
     when: [{ queue: seed }]
+    correlate: "order-#{id}"
     do:
       - { set: "state:cursor", value: 12345678901234567890123 }
       - { set: "metadata:note", value: carried }
@@ -28,5 +29,17 @@ pipelines:
   - id: tick
     when: [daily]
     to: [{ file: ticks.jsonl, append: true }]
+  - id: paid
+    when: [{ queue: order }, { queue: payment }]
+    join: { by: { order: "#{id}", payment: "#{id}" }, within: 36500d }
+    to: [{ file: paid.jsonl, append: true }]
+  - id: bulk
+    when: [{ queue: order }]
+    batch: { size: 2, wait: 36500d }
+    to: [{ file: bulk.jsonl, append: true }]
+  - id: totals
+    when: [{ queue: order }]
+    window: { size: 1h, compute: { total: { sum: "#{total}" } } }
+    to: [{ file: totals.jsonl, append: true }]
 config:
   mended: ${MENDED:-false}

@@ -1,30 +1,54 @@
-"""`python -m tests.stored.write VERSION` keeps a data folder for a release that changes a stored format."""
+"""`python -m tests.stored.write VERSION` keeps a data folder and a PostgreSQL schema, for a release that changes either."""
 
+import re
 import shutil
 import sqlite3
+import subprocess
 import sys
 import tempfile
 from contextlib import closing
 from pathlib import Path
 
+from tests.support.postgres import BIN, PostgresServer
 from tests.support.project import Project
 from tests.support.waiting import wait_until
 
 HERE = Path(__file__).parent
 
-with tempfile.TemporaryDirectory() as folder:
+
+def fill(folder, config):
     project = Project(Path(folder))
-    project.config((HERE / "foopipes.yml").read_bytes())
+    project.config(config.replace("{ file: ticks.jsonl, append: true }", "log"))  # or the history holds its path
     daemon = project.start()
     made = {"name": "made", "do": [{"select": None, "cursor": "#{state:cursor}"}]}
     assert daemon.api("POST", "pipelines", made).status == 201
     daemon.api("POST", "pipelines/queued/pause")
     project.cli("publish", "seed", '{"id": 1}', "--await")
+    project.cli("publish", "order", '{"id": 7, "total": 19.90}')
     project.publish("failing", {"rows": []}, {"rows": ["row"]})
-    wait_until(lambda: len(project.dead()) == 3 and project.lines("ticks.jsonl"))
+    wait_until(lambda: len(project.dead()) == 3 and '"tick"' in project.cli("runs", "--json").stdout)
+    wait_until(lambda: sum(row["groups"] for row in daemon.api("GET", "queues").json["items"]) == 3)
     assert daemon.stop() == 0
-    with closing(sqlite3.connect(project.path / ".foopipes/foopipes.db")) as database:
-        assert folder.encode().hex().upper() not in "".join(database.iterdump())
-    leave_out = shutil.ignore_patterns("lock", ".gitignore", "running")
-    shutil.rmtree(HERE / sys.argv[1], ignore_errors=True)
-    shutil.copytree(project.path / ".foopipes", HERE / sys.argv[1], ignore=leave_out)
+    return project
+
+
+def write_folder(version):
+    with tempfile.TemporaryDirectory() as folder:
+        project = fill(folder, (HERE / "foopipes.yml").read_text())
+        with closing(sqlite3.connect(project.path / ".foopipes/foopipes.db")) as database:
+            assert folder.encode().hex().upper() not in "".join(database.iterdump())
+        leave_out = shutil.ignore_patterns("lock", ".gitignore", "running")
+        shutil.copytree(project.path / ".foopipes", HERE / version, ignore=leave_out)
+
+
+def write_schema(version):
+    with tempfile.TemporaryDirectory() as folder, closing(PostgresServer(timezone="UTC").start()) as server:
+        queue = f"services:\n  queue: {{ type: postgres, url: '{server.url}', group: stored }}\n"
+        fill(folder, (HERE / "foopipes.yml").read_text().replace("services:\n", queue))
+        dump = subprocess.check_output([BIN / "pg_dump", "--no-owner", "--inserts", server.url], text=True)
+    assert folder not in dump and folder.encode().hex() not in dump
+    (HERE / f"schemas/{version}.sql").write_text(re.sub(r"(?m)^(--.*|\\.*|)\n", "", dump))
+
+
+write_folder(sys.argv[1])
+write_schema(sys.argv[1])

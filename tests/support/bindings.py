@@ -8,7 +8,12 @@ from foopipes.core.secrets import Secrets
 from foopipes.formats import dump_json, parse_json
 
 
-class _NoRun:
+class NoRun:
+    arguments = None
+
+    def metadata(self, item):
+        return item.metadata
+
     def metadata_value(self, item, name):
         return item.metadata.get(name, MISSING)
 
@@ -19,7 +24,7 @@ def compiled(form, text):
 
 def evaluated(form, text, data, **metadata):
     value = compiled(form, text)
-    return value.evaluate(Item(data, metadata), _NoRun()) if isinstance(value, Bound) else value
+    return value.evaluate(Item(data, metadata), NoRun()) if isinstance(value, Bound) else value
 
 
 def shown(text, data="{}"):

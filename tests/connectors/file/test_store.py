@@ -3,7 +3,7 @@ import tempfile
 from pathlib import Path
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from foopipes.api import MISSING, Address, Host
@@ -24,12 +24,12 @@ async def keys(store, index="", data_type=""):
     return sorted([key async for key in store.keys(index, data_type)])
 
 
-@settings(max_examples=50)
+@settings(max_examples=50, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(st.sets(names, min_size=1, max_size=6), names, names)
-async def test_any_address_round_trips_inside_the_folder(written, index, data_type):
+async def test_any_address_round_trips_inside_the_folder(host, written, index, data_type):
     with tempfile.TemporaryDirectory() as folder:
-        store = FileService(path="a/b/docs")
-        await store.open(Host(Path(folder), None, None))
+        store = FileService(path="a/b/docs").named("docs")
+        await store.open(Host(Path(folder), host.data, None))
         await asyncio.gather(*(store.put(Address(key, index, data_type), [key]) for key in written))
         assert await keys(store, index, data_type) == sorted(written)
         assert [await store.get(Address(key, index, data_type)) for key in written] == [[key] for key in written]

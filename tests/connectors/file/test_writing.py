@@ -11,8 +11,9 @@ from foopipes.api import TaskError
 from tests.support.waiting import eventually
 
 REPLICA = """
-import asyncio, pathlib, resource, signal
+import asyncio, pathlib, resource, signal, tempfile
 from foopipes.api import Host
+from foopipes.backends.sqlite.folder import open_data_folder
 from foopipes.connectors.file import FileService
 
 def die_at_byte(size):
@@ -21,9 +22,11 @@ def die_at_byte(size):
     resource.setrlimit(resource.RLIMIT_FSIZE, (size, size))
 
 async def main():
-    files = FileService()
-    await files.open(Host(pathlib.Path.cwd(), None, None))
+    files = FileService().named("file")
+    data = await open_data_folder(pathlib.Path(tempfile.mkdtemp(dir="..")))
+    await files.open(Host(pathlib.Path.cwd(), data, None))
     {}
+    await data.close()
 
 asyncio.run(main())
 """
