@@ -94,7 +94,7 @@ def _refusals(web, index):
         ("key", _flow("{ store: es, index: a, key: '#{a}' }", head=search), {"a": "x" * MIB}, "512"),
         ("redirects", _flow(f"{{ httpget: '{web.url}/again' }}"), {}, "20"),
         ("pages", _flow(f"{{ httpget: '{web.url}/pages', paginate: {{ next: next }} }}"), {}, "10,?000"),
-        ("search", _flow("{ where: a, matches: '^(a|aa)+(a|aa)+\\1$' }"), {"a": "a" * 5000 + "b"}, "second| s "),
+        ("search", _flow("{ where: a, matches: '^(a|aa)+(a|aa)+\\1$' }"), {"a": "a" * 5000 + "b"}, "limit of 1 s"),
         ("pattern", _flow("{ where: a, matches: '((a{1000}){1000}){1000}' }"), {}, "100,000"),
         ("collect", _flow("{ module: count }, { collect: all }"), many, "1,000,000"),
         ("groups", _flow("{ module: count }, { aggregate: { c: count }, by: { n: '#{n}' } }"), many, "1,000,000"),
@@ -117,6 +117,7 @@ def _waits(web, port):
     stuck = f"  - {{ id: stuck, when: [{{ queue: next }}], do: [{_STUCK}] }}"
     in_memory = "services: { queue: { type: inmemoryqueue }, tick: { type: scheduler, interval: 1h } }"
     no_queue = f"queue: {{ type: rabbitmq, url: 'amqp://127.0.0.1:{free_port()}', group: g }}"
+    udp = f"u: {{ type: udplistener, port: {port} }}"
     tail = "services: { t: { type: tail, filename: in, from: start } }\npipelines: [{ when: [t], do: [{ log: x }] }]"
     return [
         ("tail", tail, _file(lambda: b"x" * 1000 * MIB)),
@@ -135,7 +136,7 @@ def _waits(web, port):
         ),
         (
             "UDP",
-            f"services: {{ u: {{ type: udplistener, port: {port} }}, {no_queue} }}\npipelines: [{{ when: [u], do: [log] }}]",
+            _flow("log", head=f"services: {{ {udp}, {no_queue} }}").replace("{ queue: in }", "u"),
             lambda _: None,
         ),
     ]

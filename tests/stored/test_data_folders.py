@@ -1,4 +1,4 @@
-"""Every release must open the data folders and PostgreSQL schemas of all earlier ones, whole. Never rewrite one that is kept here."""
+"""Every release must open all earlier ones' data folders and PostgreSQL schemas, whole. Never rewrite one."""
 
 import asyncio
 import shutil

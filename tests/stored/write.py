@@ -1,4 +1,4 @@
-"""`python -m tests.stored.write VERSION` keeps a data folder and a PostgreSQL schema, for a release that changes either."""
+"""`python -m tests.stored.write VERSION` keeps the data folder and PostgreSQL schema of a release."""
 
 import re
 import shutil

@@ -10,6 +10,7 @@ from typing import Any
 
 import confluent_kafka
 from confluent_kafka import KafkaError, KafkaException, TopicPartition
+from confluent_kafka.admin import AdminClient
 
 from foopipes.api import LOCK_SECONDS, Consumer, OutageError, Reader, Receiver, Record, as_shown, stable_id
 from foopipes.connectors.kafka.offsets import Progress
@@ -155,7 +156,7 @@ class KafkaReader(Reader):
         if self._is_closed:
             return
         if self._consumer.lock:
-            partitions = self._all_or_none(kafka, partitions)
+            partitions = self._all_or_none(partitions)
         assigned, starting = {}, []
         for found in kafka.committed(partitions, _ANSWER_SECONDS) if partitions else ():
             if found.error:
@@ -167,9 +168,11 @@ class KafkaReader(Reader):
         (kafka.assign if self._consumer.lock else kafka.incremental_assign)(starting)
         asyncio.run_coroutine_threadsafe(self._take_over(assigned), self._loop).result()
 
-    def _all_or_none(self, kafka: Any, partitions: list[TopicPartition]) -> list[TopicPartition]:
+    def _all_or_none(self, partitions: list[TopicPartition]) -> list[TopicPartition]:
         """The member that is given the first partition reads them all. A rebalance stops everyone first."""
-        known = [kafka.list_topics(name, _ANSWER_SECONDS).topics[name] for name in sorted(self._consumer.topics)]
+        # If the consumer itself is asked inside a callback, its next callback aborts the process.
+        admin = AdminClient(self._settings())
+        known = [admin.list_topics(name, _ANSWER_SECONDS).topics[name] for name in sorted(self._consumer.topics)]
         every = [TopicPartition(topic.topic, number) for topic in known for number in sorted(topic.partitions)]
         return every if every and every[0] in partitions else []
 

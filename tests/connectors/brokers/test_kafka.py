@@ -128,3 +128,25 @@ def test_the_next_readers_run_exactly_what_was_unfinished(start, fates, seen_by_
     third = Progress(*second.to_commit([]))
     ran += [offset for offset in [each for each in log if each >= third.position] if third.take(offset)]
     assert ran == [*unfinished, *log[-2:]]
+
+
+TALKATIVE = """
+from foopipes.api import Task
+from foopipes.connectors.kafka import reader
+
+class Nothing(Task, names="nothing"):
+    "A plugin has to declare something."
+
+    def run(self, item, run):
+        return item
+
+reader._SETTINGS["debug"] = "all"
+"""
+
+
+def test_the_client_library_may_call_back_right_after_an_ordered_pipeline_is_given_its_partitions(bus):
+    bus.project.write("plugins/talkative.py", TALKATIVE)
+    bus.project.config("plugins: [talkative]\n" + bus.text(f"- {{ id: copy, orderBy: '#{{n}}', {WHEN}, {TO_FILE} }}"))
+    bus.send([{"n": 1}])
+    bus.project.run_until_idle()
+    assert bus.out() == [{"n": 1}]
