@@ -1,6 +1,5 @@
 """Goes past each row of docs/limits.md, in a daemon whose memory is capped. `ONLY=zip` picks rows by name."""
 
-import contextlib
 import gzip
 import json
 import os
@@ -183,12 +182,12 @@ def limits():
     row("limit", "held", "seconds", "peak MB")
     row(*["---"] * 4)
     only, port, failures = os.environ.get("ONLY", ""), free_port(), []
-    with Web() as web, contextlib.closing(opensearch.shared_server()) as index:
+    with Web() as web:
         web.on("/endless", lambda _: Reply(iter(lambda: bytes(MIB), None)))
         web.on("/again", lambda _: Reply(status=302, headers={"Location": f"/again?{time.time()}"}))
         web.on("/pages", lambda _: Reply({"next": f"/pages?{time.time()}"}))
         web.on("/slow", lambda _: time.sleep(HELD_SECONDS) or Reply())
-        cases = [(*case, None) for case in _refusals(web, index.url)]
+        cases = [(*case, None) for case in _refusals(web, opensearch.shared_server().url)]
         cases += [(*case, "stopping", lambda: _flood(port)) for case in _waits(web, port)]
         for name, config, given, expected, meanwhile in cases:
             if re.search(only, name):

@@ -54,6 +54,8 @@ WrittenBinding = WrittenPath | WrittenExpression
 
 def scan(written: Written) -> list[str | WrittenBinding]:
     """Written text and bindings in their order, with no empty text."""
+    if "#{" not in written.text:
+        return [written.text] if written.text else []
     parts: list[str | WrittenBinding] = []
     text, at = "", 0
     for start, end, binding in _Scanner(written).bindings():

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import cache
 from typing import Any, Generic, TypeVar, Union, cast
 
 from foopipes.binding import as_text
@@ -99,6 +100,17 @@ def _mapping_of(names: list[Any], values: list[Any]) -> Any:
     return Bound(lambda item, run: {name: value_of(item, run) for name, value_of in pairs}, reads)
 
 
+@cache
+def _layout(declaration: type) -> tuple[dict[str, Field], Field | None, set[str]]:
+    """Its fields by key, the one that gathers other keys, and the names of those that may matter even if not given."""
+    fields = fields_of(declaration).values()
+    return (
+        {key: field for field in fields if not field.gathers_rest for key in field.keys},
+        next((field for field in fields if field.gathers_rest), None),
+        {field.name for field in fields if field.default is MISSING or field.shape.notes},
+    )
+
+
 @dataclass(frozen=True)
 class Reader:
     """Each method reports what is wrong to `problems`, and then raises `ReportedError`."""
@@ -131,8 +143,7 @@ class Reader:
     ) -> Loaded[A]:
         """`others` are valid keys that the caller has taken out, named here as suggestions for a typo."""
         fields = fields_of(declaration)
-        by_key = {key: field for field in fields.values() if not field.gathers_rest for key in field.keys}
-        rest = next((field for field in fields.values() if field.gathers_rest), None)
+        by_key, rest, always_read = _layout(cast(type, declaration))
         nodes: dict[str, Node] = {}
         hints = []
         for key, entry in entries.items():
@@ -146,6 +157,8 @@ class Reader:
             nodes[rest.name] = Table(position, {key: entry for key, entry in entries.items() if key not in by_key})
         values, failed = {}, bool(hints)
         for name, declared in fields.items():
+            if name not in nodes and name not in always_read:
+                continue
             try:
                 if (value := self._field(declared, nodes.get(name))) is not MISSING:
                     values[name] = value

@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -172,7 +173,7 @@ class Step:
             return False
         return self.task.fixed.is_light and all(access.writing for access in self.accesses)
 
-    @property
+    @cached_property
     def nested_chains(self) -> dict[str, Chain]:
         """Those among the task's arguments, by Python name."""
         return {name: value for name, value in vars(self.task.fixed).items() if isinstance(value, Chain)}

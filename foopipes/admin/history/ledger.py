@@ -26,7 +26,7 @@ _decode = msgspec.json.Decoder(RunRecord).decode
 
 
 class Ledger:
-    """The shelf is read only when its runs are first needed. Hold the history's lock for `load` and `save`."""
+    """The shelf is read only when its runs are first needed. Hold the history's lock to load, unload or save."""
 
     def __init__(self, shelves: Shelves, name: str, secrets: Secrets) -> None:
         self.name = name
@@ -43,7 +43,7 @@ class Ledger:
         self._weight = 0
         self._unsaved = 0
         self._unsaved_queued: list[str] = []
-        self._is_loaded = False
+        self._is_loaded = self._was_unloaded = False
         self._may_append = 0
         """Bytes, before the shelf is written anew without the runs that have dropped out."""
 
@@ -57,6 +57,15 @@ class Ledger:
         """In the order that they finished, and then the queued."""
         recent = {record.id for record in self.recent}
         return [*(record for record in self.failed if record.id not in recent), *self.recent, *self.queued.values()]
+
+    @property
+    def must_reload(self) -> bool:
+        """Whether the next save reads back what `unload` forgot."""
+        return self._was_unloaded and self._is_rewrite_due
+
+    @property
+    def _is_rewrite_due(self) -> bool:
+        return self._may_append <= 0 or self._unsaved > KEPT_RUNS
 
     def add(self, record: RunRecord) -> None:
         """On the hot path."""
@@ -91,16 +100,26 @@ class Ledger:
         finished = [record for record in earlier if record.started_at is not None]
         self.recent = deque([*finished, *self.recent], KEPT_RUNS)
         self.failed = deque([*(record for record in finished if record.error), *self.failed], KEPT_RUNS)
-        self.queued = {record.id: record for record in earlier if record.started_at is None} | self.queued
+        if not self._was_unloaded:
+            self.queued = {record.id: record for record in earlier if record.started_at is None} | self.queued
         for record in finished:
             self._weigh(record)
+
+    def unload(self) -> None:
+        """Forgets the finished runs that are on the shelf."""
+        if self._may_append >= 0 and self._unsaved < KEPT_RUNS and self._chunks:
+            self._count()
+            self.recent = deque(_last(self.recent, self._unsaved), KEPT_RUNS)
+            self.failed = deque((record for record in self.recent if record.error), KEPT_RUNS)
+            self._heavy, self._weight = deque(), 0
+            self._is_loaded, self._was_unloaded = False, True
 
     async def save(self) -> None:
         """The first save writes the whole shelf."""
         if not (self._unsaved or self._unsaved_queued or self._may_append < 0):
             return
-        await self.load()
-        whole = self._may_append <= 0 or self._unsaved > KEPT_RUNS
+        if whole := self._is_rewrite_due:
+            await self.load()
         queued = [self.queued[id_] for id_ in self._unsaved_queued if id_ in self.queued]
         records = self.records if whole else [*_last(self.recent, self._unsaved), *queued]
         self._unsaved, self._unsaved_queued = 0, []

@@ -6,7 +6,7 @@ from contextlib import suppress
 from contextvars import Context
 
 from foopipes.admin.history.kept import KeptRuns, Retention
-from foopipes.admin.history.ledger import Ledger
+from foopipes.admin.history.ledger import KEPT_RUNS, Ledger
 from foopipes.admin.history.records import is_waiting
 from foopipes.admin.history.shelves import Shelves, shelf_name
 from foopipes.admin.history.totals import Totals
@@ -19,6 +19,8 @@ log = logging.getLogger(__name__)
 
 SAVE_SECONDS = 1.0
 KEPT_REMOVED_PIPELINES = 20
+RUNS_IN_MEMORY = 20_000
+_WANTED_SECONDS = 30
 _CLOSING_SECONDS = 5
 
 
@@ -34,6 +36,7 @@ class History:
         self._saving: asyncio.Task[None] | None = None
         self._tidied_for: Project | None = None
         self._is_failing = False
+        self._wanted_until = 0.0
         self._loop = asyncio.get_running_loop()
 
     def started(self, record: RunRecord) -> None:
@@ -73,6 +76,7 @@ class History:
     async def loaded(self, pipeline: str | None = None) -> list[Ledger]:
         """With the runs from before this process, those of removed pipelines too."""
         async with self._lock:
+            self._wanted_until = self._loop.time() + _WANTED_SECONDS
             names = {*self._by_shelf, *await self._shelves.listed()}
             ledgers = [self._ledger_in(name) for name in (names & {shelf_name(pipeline)} if pipeline else names)]
             for ledger in ledgers:
@@ -120,7 +124,7 @@ class History:
             try:
                 if problem := self._engine.host.data.problem:  # a write would wait, and hold up the reads behind it
                     raise UnavailableError(problem)
-                await asyncio.gather(*(ledger.save() for ledger in self._by_shelf.values()))
+                await self._save_ledgers(list(self._by_shelf.values()))
                 if self._tidied_for is not self._engine.project:
                     self._tidied_for = self._engine.project
                     await self._forget_long_removed()
@@ -130,6 +134,20 @@ class History:
                 self._is_failing = True
             else:
                 self._is_failing = False
+
+    async def _save_ledgers(self, ledgers: list[Ledger]) -> None:
+        """Many busy pipelines leave their runs to the disk, unless someone is looking and would read them back."""
+        is_crowded = sum(min(ledger.totals.runs.total(), KEPT_RUNS) for ledger in ledgers) > RUNS_IN_MEMORY
+
+        async def save(ledger: Ledger) -> None:
+            await ledger.save()
+            if is_crowded and self._loop.time() > self._wanted_until:
+                ledger.unload()
+
+        one_by_one = {ledger for ledger in ledgers if ledger.must_reload}
+        await asyncio.gather(*(save(ledger) for ledger in ledgers if ledger not in one_by_one))
+        for ledger in one_by_one:
+            await save(ledger)
 
     async def _forget_long_removed(self) -> None:
         current, listed = {shelf_name(each.id) for each in self._engine.project.pipelines}, await self._shelves.listed()

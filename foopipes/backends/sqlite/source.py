@@ -9,27 +9,31 @@ from collections import deque
 from collections.abc import Callable
 from functools import partial
 
-from foopipes.api import Delivery, Source, unpack_record
+from foopipes.api import Delivery, Source, limits, unpack_record
 from foopipes.backends.sqlite.database import Lane
-from foopipes.backends.sqlite.transaction import PAGE_BYTES, PAGE_ROWS, Effect, Statement
+from foopipes.backends.sqlite.transaction import Effect, Statement
 
 log = logging.getLogger(__name__)
 
 FORGET = Statement("messages", Effect.TIDIES, "DELETE FROM messages WHERE position IN (VALUES {rows})")
 
+# A page grows with what its pipeline takes at once, so that hundreds of pipelines do not each hold a large one.
+_FEWEST_ROWS, _MOST_ROWS = 64, 1024
+_PAGE_BYTES = 4 * limits.MIB
+
 # A page comes back as one row, for the reason given in transaction.py. Large records are fetched one by one.
-_LARGE = PAGE_BYTES // PAGE_ROWS
+_LARGE = _PAGE_BYTES // _MOST_ROWS
 _PAGE = f"""
     SELECT group_concat(position), group_concat(size), group_concat(digits, '') FROM (
         SELECT position, length(record) AS size, CASE WHEN length(record) < {_LARGE} THEN hex(record) END AS digits
-        FROM messages WHERE pipeline = ? AND position > ? ORDER BY position LIMIT {PAGE_ROWS})"""
+        FROM messages WHERE pipeline = ? AND position > ? ORDER BY position LIMIT ?)"""
 
 Page = list[tuple[int, bytes]]
 
 
-def _read_page(pipeline: str, after: int, connection: sqlite3.Connection) -> tuple[Page, bool]:
+def _read_page(pipeline: str, after: int, rows: int, connection: sqlite3.Connection) -> tuple[Page, bool]:
     """The next records, and whether there may be more."""
-    positions, sizes, digits = connection.execute(_PAGE, (pipeline, after)).fetchone()
+    positions, sizes, digits = connection.execute(_PAGE, (pipeline, after, rows)).fetchone()
     small = binascii.unhexlify(digits or "")
     page: Page = []
     at = total = 0
@@ -39,9 +43,9 @@ def _read_page(pipeline: str, after: int, connection: sqlite3.Connection) -> tup
         else:
             [record] = connection.execute("SELECT record FROM messages WHERE position = ?", (position,)).fetchone()
         page.append((position, record))
-        if (total := total + size) >= PAGE_BYTES:
+        if (total := total + size) >= _PAGE_BYTES:
             return page, True
-    return page, len(page) == PAGE_ROWS
+    return page, len(page) == rows
 
 
 class Acknowledgements:
@@ -80,6 +84,7 @@ class SqliteSource(Source):
         self._acks = acks
         self._on_close = on_close
         self._cursor = 0
+        self._rows = _FEWEST_ROWS
         self._ahead: deque[tuple[int, bytes]] = deque()
         self._ahead_bytes = 0
         self._may_have_more = True
@@ -93,6 +98,7 @@ class SqliteSource(Source):
         self._changed.set()
 
     async def read(self, most: int) -> list[Delivery]:
+        self._rows = max(self._rows, min(2 * most, _MOST_ROWS))
         while not self._ahead:
             if failure := self._failure:
                 self._failure = None
@@ -102,13 +108,13 @@ class SqliteSource(Source):
             await self._changed.wait()
         taken: list[Delivery] = []
         size = 0
-        while self._ahead and len(taken) < most and size < PAGE_BYTES:
+        while self._ahead and len(taken) < most and size < _PAGE_BYTES:
             position, record = self._ahead.popleft()
             size += len(record)
             taken.append(unpack_record(position, record))
         self._ahead_bytes -= size
         # After a large message the next may be as large, and is better left on disk until it is asked for.
-        if len(self._ahead) < PAGE_ROWS and self._ahead_bytes + size < PAGE_BYTES:
+        if len(self._ahead) < self._rows and self._ahead_bytes + size < _PAGE_BYTES:
             self._read_ahead()
         return taken
 
@@ -129,7 +135,7 @@ class SqliteSource(Source):
     def _read_ahead(self) -> None:
         if self._may_have_more and not self._reading:
             self._may_have_more = False
-            self._reading = self._lane.run(partial(_read_page, self._pipeline, self._cursor))
+            self._reading = self._lane.run(partial(_read_page, self._pipeline, self._cursor, self._rows))
             self._reading.add_done_callback(self._keep)
 
     def _keep(self, reading: asyncio.Future[tuple[Page, bool]]) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from datetime import date
 from decimal import Decimal
-from functools import cached_property, lru_cache
+from functools import cache, cached_property, lru_cache
 from typing import Any, TypeVar
 
 from foopipes.binding.filters.arguments import check_arguments, parse_arguments
@@ -80,14 +80,15 @@ def parse_filter(written: str) -> Filter:
     return Filter(**{field: getattr(declared, field) for field in declared.__dataclass_fields__}, apply=apply)
 
 
-def expression_functions() -> dict[str, Callable[..., Any]]:
+@cache
+def expression_functions() -> Mapping[str, Callable[..., Any]]:
     """Each filter whose name is free in an expression, as `name(value, arguments)`. They raise `ValueError`."""
     taken = {*vars(builtins), "json"}
     return {name: _as_function(declared) for name, declared in DECLARED.items() if name not in taken}
 
 
 def _as_function(declared: Declaration) -> Callable[..., Any]:
-    with_arguments = lru_cache(maxsize=16, typed=True)(declared.with_arguments)
+    with_arguments = lru_cache(maxsize=256, typed=True)(declared.with_arguments)
 
     def function(value: Any, /, *args: Any, **keywords: Any) -> Any:
         try:

@@ -33,6 +33,8 @@ _SETTINGS = {
     "enable.partition.eof": True,
     "session.timeout.ms": LOCK_SECONDS * 1000,
     "heartbeat.interval.ms": 1000,
+    # Also how long a rebalance waits. After its own crash, a broker can wait that long for members that are gone.
+    "max.poll.interval.ms": 30_000,
     "topic.metadata.refresh.interval.ms": 2000,
     "queued.max.messages.kbytes": 16 * 1024,
     "fetch.queue.backoff.ms": 10,
@@ -172,8 +174,8 @@ class KafkaReader(Reader):
         """The member that is given the first partition reads them all. A rebalance stops everyone first."""
         # If the consumer itself is asked inside a callback, its next callback aborts the process.
         admin = AdminClient(self._settings())
-        known = [admin.list_topics(name, _ANSWER_SECONDS).topics[name] for name in sorted(self._consumer.topics)]
-        every = [TopicPartition(topic.topic, number) for topic in known for number in sorted(topic.partitions)]
+        known = {name: admin.list_topics(name, _ANSWER_SECONDS).topics[name] for name in self._consumer.topics}
+        every = [TopicPartition(name, number) for name in sorted(known) for number in sorted(known[name].partitions)]
         return every if every and every[0] in partitions else []
 
     def _on_revoke(

@@ -130,8 +130,7 @@ class Groups(ABC):
 
     async def _front(self, name: str, timeline: Timeline) -> list[Deadline]:
         """What is left of its first page."""
-        page = await self._ledger.get(list[Deadline], _page_key(name, timeline.first))
-        assert page, "a page of deadlines is missing from `state`"
+        page = await self._ledger.need(list[Deadline], _page_key(name, timeline.first))
         return page[timeline.first % _PAGE_DEADLINES :]
 
     async def _schedule(self, name: str, due: float, key: str) -> None:
@@ -150,9 +149,7 @@ class Groups(ABC):
         group.size += member.size
 
     async def _first(self, key: str, group: Group, line: str) -> Member:
-        member = await self._ledger.get(Member, _member_key(key, group, line, group.lines[line].first))
-        assert member, "a member of a group is missing from `state`"
-        return member
+        return await self._ledger.need(Member, _member_key(key, group, line, group.lines[line].first))
 
     async def _take(self, key: str, group: Group, line: str, count: int) -> list[Member]:
         span, members = group.lines[line], []

@@ -31,6 +31,9 @@ _CACHED_BYTES = 8 * MIB
 class ConflictError(TaskError):
     """Another replica has changed the groups since they were read."""
 
+    def __init__(self) -> None:
+        super().__init__("another replica has changed the open groups")
+
 
 class Ledger:
     """Whoever changes a document that it gave must `put` it. After any failure, `load` it again."""
@@ -76,6 +79,14 @@ class Ledger:
         if key not in self._cache:
             await self.fetch(kind, [key], expiring=expiring)
         return self._cache[key]  # type: ignore[no-any-return]
+
+    async def need(self, kind: type[T], key: str) -> T:
+        """For a document that another one names. Reads are no snapshot, so a replica may have removed both since."""
+        if (document := await self.get(kind, key)) is not None:
+            return document
+        if (await self.peek()).revision != self._revision:
+            raise ConflictError
+        raise FoopipesError(f"the document {self._scope}.{key} of an open group is missing from `state`")
 
     def put(self, key: str, document: Any, ttl: float | None = None) -> None:
         if key not in self._changed and self._cache.get(key) is None:
@@ -124,7 +135,7 @@ class Ledger:
 
         def is_unchanged(stored: Any) -> bool:
             if ("" if stored is MISSING else decode_json_as(stored.encode(), Head).revision) != expected:
-                raise ConflictError("another replica has changed the open groups")
+                raise ConflictError
             return True
 
         head = Change(Address(self._scope, INDEX), encode_json(self.head).decode(), accepts=is_unchanged)

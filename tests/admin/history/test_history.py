@@ -39,15 +39,21 @@ async def reopened(shelves):
     return again
 
 
+@pytest.mark.parametrize("unloads", [False, True])
 @pytest.mark.parametrize("between_saves", [97, 3000])
-async def test_the_last_runs_and_the_last_failed_ones_are_kept_in_bounded_room(shelves, between_saves):
+async def test_the_last_runs_and_the_last_failed_ones_are_kept_in_bounded_room(shelves, between_saves, unloads):
     kept = new_ledger(shelves)
     for number in range(12_000):
         kept.add(record(number, failed=number < 1500))
         if not number % between_saves:
             await kept.save()
+        if unloads and not number % 211:
+            kept.unload()
+    await kept.load()
+    in_memory = [one.id for one in kept.records]
     await kept.save()
     records = (await reopened(shelves)).records
+    assert in_memory == [one.id for one in records]
     assert [int(one.id) for one in records] == [*range(500, 1500), *range(11_000, 12_000)]
     assert repr(records[-1].to_json()) == repr(record(11_999).to_json())
     assert b"".join(await shelves.read(kept.name)).count(b"\n") < 6 * KEPT_RUNS

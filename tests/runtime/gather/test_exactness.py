@@ -7,10 +7,12 @@ import json
 import pytest
 
 from foopipes.core import clock
+from foopipes.core.errors import FoopipesError
 from foopipes.core.ids import new_id
 from foopipes.core.item import Item
 from foopipes.core.message import Message
-from foopipes.runtime.gather.ledger import Ledger
+from foopipes.runtime.gather.keeping import ledger_of
+from foopipes.runtime.gather.ledger import ConflictError, Ledger
 from tests.support import rabbitmq as broker
 from tests.support.waiting import eventually, wait_until
 
@@ -75,6 +77,22 @@ async def test_a_commit_that_fails_at_any_point_is_made_once(project, request, m
         await eventually(lambda: len(counted(project)) >= 40)
         assert await inside.dead() == []
     assert counted(project) == list(range(40))
+
+
+async def test_a_replica_that_reads_while_another_commits_starts_over(project):
+    async with project.inside("pipelines: []") as inside:
+        first, second = (ledger_of(inside.engine.environment, "main") for _ in range(2))
+        await first.load()
+        first.put("member", 1)
+        await first.commit()
+        await second.load()
+        first.delete("member")
+        await first.commit()
+        with pytest.raises(ConflictError):
+            await second.need(int, "member")
+        await second.load()
+        with pytest.raises(FoopipesError, match="missing from `state`"):
+            await second.need(int, "member")
 
 
 async def test_a_message_that_comes_again_after_its_window_has_closed_is_not_late(project, request):
