@@ -3,7 +3,7 @@
 import subprocess
 import sys
 
-from bench import brokers, databases, gathering, growth, limits, queues, soak, tracing, web
+from bench import brokers, databases, gathering, growth, limits, queues, sizes, soak, tracing, web
 from bench.measure import row
 
 AGAINST_PEERS = [
@@ -12,6 +12,7 @@ AGAINST_PEERS = [
     brokers.nats,
     brokers.redis,
     web.webhook,
+    web.mapping,
     queues.embedded,
     queues.recording,
     gathering.windows,
@@ -30,6 +31,7 @@ JOBS = {
         gathering.joins,
         databases.export,
         tracing.trace,
+        sizes.sizes,
         limits.limits,
         soak.soak,
     )

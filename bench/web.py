@@ -23,6 +23,20 @@ pipelines: [{{ when: [hook], do: [{RESHAPE.replace("status", "body.status").repl
 ACCEPTING = ANSWERING.replace(", responseBody: auto", "").replace(
     "] }]", "], to: [{ file: out.jsonl, append: true }] }]"
 )
+MAPPING = """
+services: { hook: { type: httplistener, path: orders, responseBody: auto } }
+pipelines:
+  - when: [hook]
+    do:
+      - select: body
+      - select:
+          order: "#{id}"
+          day: "#{created|format('%d.%m.%Y')}"
+          customer: "#{customer.name|upper}"
+          items:
+            "#{each line in lines[*]}": { sku: "#{line.sku|lower}", net: "#{= line.quantity * line.price}" }
+          net: "#{= sum(line.quantity * line.price for line in obj.lines)}"
+"""
 _MILLISECONDS = {"us": 0.001, "ms": 1, "s": 1000}
 
 
@@ -77,6 +91,24 @@ def webhook():
         f"{answering[1] / peer[1]:.2f}x",
     )
     versus("Webhook answered 202 after a durable write", accepting[0], "Node-RED, writing nothing", peer[0], "req/s")
+
+
+def mapping():
+    answers = []
+
+    def run(config):
+        port = free_port()
+        with (
+            scratch(config) as project,
+            daemon(project, port) if config else node_red.node_red(project, node_red.mapping(), port),
+        ):
+            answers.append(first_answer(port).json)
+            wrk(project, port, 3)
+            return wrk(project, port, 6)[1]
+
+    mine, peer = medians(lambda: run(MAPPING), lambda: run(None))
+    assert answers[0]["net"] == 195 and all(answer == answers[0] for answer in answers), answers
+    versus("Webhook in, map with `each`, sums and a date, answer", mine, "Node-RED's JSONata", peer, "req/s")
 
 
 def httpget(count=20_000):

@@ -29,6 +29,21 @@ def webhook():
     )
 
 
+def mapping():
+    jsonata = """{
+        "order": payload.id,
+        "day": $fromMillis($toMillis(payload.created), "[D01].[M01].[Y0001]"),
+        "customer": $uppercase(payload.customer.name),
+        "items": [payload.lines.{"sku": $lowercase(sku), "net": quantity * price}],
+        "net": $sum(payload.lines.(quantity * price))
+    }"""
+    return _chain(
+        {"type": "http in", "url": "/orders", "method": "post"},
+        {"type": "change", "rules": [{"t": "set", "p": "payload", "pt": "msg", "to": jsonata, "tot": "jsonata"}]},
+        {"type": "http response", "wires": []},
+    )
+
+
 def fetching(url, count):
     """Keeps 64 requests going: each answer asks for the next."""
     ask = (
