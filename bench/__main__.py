@@ -30,6 +30,7 @@ JOBS = {
         growth.growth,
         gathering.joins,
         databases.export,
+        databases.bloat,
         tracing.trace,
         sizes.sizes,
         limits.limits,

@@ -102,3 +102,26 @@ def export(counts=(1_000_000, 10_000_000)):
                     rate(size_of(project.path / "out"), count * len('{"id":100000001,"total":19.90}\n'), count, 0.1)
                     seconds, peak = time.monotonic() - began, megabytes(process.pid, "VmHWM")
             row(f"{count:,}", f"{seconds / count * 1e6:.0f}", f"{peak:.0f}")
+
+
+def bloat(minutes=4, a_second=500):
+    """The schema's size under a steady load, which also writes the same thousand state keys over and over."""
+    row("minute", "messages", "MB: messages", "documents", "the whole schema")
+    row(*["---"] * 5)
+    lines = b"".join(encoded({**order(n), "id": n}) + b"\n" for n in range(2 * a_second))
+    sizes = """
+        select sum(size) filter (where relname = 'messages'), sum(size) filter (where relname = 'documents'), sum(size)
+        from (select relname, pg_total_relation_size(relid) / 1e6 as size from pg_stat_user_tables) tables"""
+    with databases() as new_database:
+        config = f"""
+            services: {{ queue: {{ type: postgres, url: "{(url := new_database())}", group: bench }} }}
+            pipelines: [{{ when: [{{ queue: in }}], to: [{{ store: state, key: "#{{id}}" }}] }}]
+        """
+        with scratch(config) as project:
+            running, began = project.start(), time.monotonic()
+            for second in range(2, 60 * minutes + 1, 2):
+                assert running.api("POST", "topics/in", lines, {"Content-Type": "application/x-ndjson"}).status == 202
+                time.sleep(max(0, began + second - time.monotonic()))
+                if not second % 60:
+                    figures = (f"{float(size):.0f}" for size in psql(url, sizes)[0].split("|"))
+                    row(second // 60, f"{second * a_second:,}", *figures)

@@ -1,6 +1,7 @@
 """Tables and columns, and an item's value as one of a column's type. A value that would change is refused."""
 
 import base64
+import json
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
@@ -29,6 +30,8 @@ class Column:
     """A new row must have a value for it."""
     member: "Column | None" = None
     """Of an array."""
+    rounds_in_json: bool = False
+    """MySQL keeps a number in a JSON document as a 64-bit integer or a double."""
 
     def convert(self, value: Any) -> Any:
         """Null, a bool, int, `Decimal`, float, text, bytes or list. Times are text, in UTC."""
@@ -100,11 +103,24 @@ def _boolean(value: Any, _: Column) -> Any:
     return _LETTERS[letter] if (letter := as_text(value).lower()) in _LETTERS else _to_bool(value)
 
 
-def _json(value: Any, _: Column) -> str:
+def _json(value: Any, column: Column) -> str:
     """Text that holds an object or a list is that document, as it is in a CSV file."""
     if type(value) is str and value.lstrip().startswith(("{", "[")):
         value = parse_json(value)
-    return dump_json(value).decode()
+    text = dump_json(value).decode()
+    if column.rounds_in_json:
+        json.loads(text, parse_int=_check_64_bits, parse_float=_check_double)
+    return text
+
+
+def _check_64_bits(digits: str) -> None:
+    if not -(2**63) <= int(digits) < 2**64:
+        _check_double(digits)
+
+
+def _check_double(digits: str) -> None:
+    if Decimal(digits) != Decimal(repr(float(digits))):
+        raise ValueError(f"MySQL would round the number {digits[:40]} in it; make that a text")
 
 
 def _date(value: Any, _: Column) -> str:

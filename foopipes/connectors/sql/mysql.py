@@ -232,6 +232,7 @@ class _MySql(Connection):
                 else _KINDS.get(type_, "other"),
                 places=scale,
                 is_required=bool(is_required),
+                rounds_in_json=type_ == "json",
             )
             for _, _, column, type_, whole, scale, is_required, _ in found
         ]

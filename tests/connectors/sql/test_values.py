@@ -4,7 +4,8 @@ import json
 
 import pytest
 
-from foopipes.api import dump_json
+from foopipes.api import TaskError, dump_json
+from foopipes.connectors.sql.columns import Column
 
 AT = {"postgres": "timestamptz", "pgbouncer": "timestamptz", "mariadb": "datetime(6)", "sqlite": "datetime"}
 
@@ -193,3 +194,11 @@ async def test_text_is_never_compared_with_a_number_as_zero(db):
     db.rows("insert into t (id, name) values (0, 'zero')")
     await db.query("select * from t where id = #{text}", {"text": "abc"})
     assert not (db.project.path / "out.jsonl").exists()
+
+
+@pytest.mark.parametrize("number", ["0.10000000000000000001", "18446744073709551617"])
+def test_a_number_that_mysql_would_round_inside_json_fails(number):
+    column, fitting = Column("v", "json", rounds_in_json=True), '[19.90,18446744073709551615,"0.10000000000000000001"]'
+    assert column.convert(fitting) == fitting
+    with pytest.raises(TaskError, match=f"would round the number {number}"):
+        column.convert(f'{{"a": [{number}]}}')
