@@ -41,7 +41,7 @@ class FilterChain:
         if value is None and not found.takes_null:
             if self._optional or (self._has_default and found is not self._filters[0]):
                 return None
-            raise BindingError(f"{self._written} is null")
+            raise BindingError(f"{self._written} is null; a ? before the first filter lets null pass")
         if self._optional and value == "" and not found.takes_empty:
             return None
         try:

@@ -60,6 +60,11 @@ Counters:
   expect:
     stored: [{ key: visits.a, data: 2 }, { key: visits.b, data: 1 }]
 
+Totals in a table:
+  when: [{ topic: payment, data: { customer: a, amount: 0.1 } }, { topic: payment, data: { customer: a, amount: 0.2 } }]
+  expect:
+    rows: [{ table: subtotals, data: { $contains: { customer: a, total: 0.3 } } }]
+
 Polling a job:
   given:
     http:

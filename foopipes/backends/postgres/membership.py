@@ -1,6 +1,7 @@
 """This process as a member of its group. One that stops its heartbeat is deleted, which frees all that it held."""
 
 import asyncio
+import logging
 import os
 from collections.abc import Callable, Collection
 from contextlib import suppress
@@ -8,6 +9,8 @@ from typing import Any, Protocol
 
 from foopipes.api import OutageError, is_set_within, new_id
 from foopipes.backends.postgres.database import Database, Session, watching
+
+log = logging.getLogger(__name__)
 
 BEAT_SECONDS = 2.0
 EXPIRY_SECONDS = 15.0
@@ -102,6 +105,8 @@ class Membership:
         # Once only, since a data folder that was copied has the same name.
         replaced = found["replaced"] if self._revision is None else []
         gone = replaced + expired
+        if expired:
+            log.warning("replicas that have gone silent lose their messages to the others: %s", ", ".join(expired))
         if gone:
             await session.fetch(_DISCONNECT, [f"foopipes {member}" for member in gone])
             await session.fetch(_REMOVE, gone, replaced)

@@ -58,6 +58,7 @@ class KafkaReader(Reader):
         self._owned: dict[Partition, Progress] = {}
         self._committed_at = 0.0
         self._is_closed = False
+        self._last_commits: list[_Commit] = []
 
     async def fetch(self, most: int) -> None:
         receiver, owned = self._receiver, self._owned
@@ -89,11 +90,12 @@ class KafkaReader(Reader):
         await self._commit_progress()
 
     async def close(self, unfinished: Sequence[Any]) -> None:
-        self._is_closed, commits = True, self._commits(unfinished)
+        self._last_commits = self._commits(unfinished)
+        self._is_closed = True
 
         def leave() -> None:
             with suppress(OutageError):
-                self._commit(commits)
+                self._commit(self._last_commits)
             self._disconnect()
 
         await self._thread.call(leave, is_last=True)
@@ -104,6 +106,8 @@ class KafkaReader(Reader):
             await self._thread.call(partial(self._commit, commits))
 
     def _commits(self, unfinished: Sequence[tuple[Progress, int]]) -> list[_Commit]:
+        if self._is_closed:  # the receiver has forgotten what was unfinished, even if a rebalance was waiting for it
+            return self._last_commits
         offsets = defaultdict(list)
         for progress, offset in unfinished:
             offsets[progress].append(offset)
@@ -115,7 +119,7 @@ class KafkaReader(Reader):
         self._receiver.behind.update(assigned)
 
     async def _give_up(self, lost: set[Partition]) -> list[_Commit]:
-        commits = self._commits(await self._receiver.revoke(lost.__contains__)) if not self._is_closed else []
+        commits = self._commits(await self._receiver.revoke(lost.__contains__))
         for partition in lost:
             self._owned.pop(partition, None)
         return commits

@@ -1,3 +1,4 @@
+import asyncio
 import json
 
 import pytest
@@ -6,7 +7,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from foopipes.connectors.kafka.offsets import Progress
-from tests.support.waiting import wait_until
+from foopipes.connectors.kafka.reader import KafkaReader
+from foopipes.streams.client import Consumer
+from foopipes.streams.inbox import Inbox
+from tests.support.waiting import eventually, wait_until
 
 WHEN = 'when: [{ service: bus, topic: "${IN}" }]'
 TO_FILE = "to: [{ file: out, append: true }]"
@@ -150,3 +154,39 @@ def test_the_client_library_may_call_back_right_after_an_ordered_pipeline_is_giv
     bus.send([{"n": 1}])
     bus.project.run_until_idle()
     assert bus.out() == [{"n": 1}]
+
+
+class Unhurried(Inbox):
+    """Its runs never end."""
+
+    flush = close = None
+
+    def __init__(self):
+        super().__init__(100)
+        self.is_revoking = False
+
+    def on_revoked(self, only=None):
+        self.is_revoking = True
+        return []
+
+
+async def test_a_reader_that_is_closed_in_the_middle_of_a_rebalance_commits_nothing_unfinished(bus):
+    bus.send([{"n": n} for n in range(5)])
+    consumer, inboxes = Consumer(bus.name, (bus.incoming,), lock="one"), [Unhurried(), Unhurried()]
+    first, second = (KafkaReader(lambda: dict(bus.server.settings), consumer, inbox, {}) for inbox in inboxes)
+
+    async def keep_fetching(reader):
+        while True:
+            await reader.fetch(100)
+
+    fetching = [asyncio.create_task(keep_fetching(first))]
+    await eventually(lambda: len(inboxes[0].held()) == 5, 60)
+    inboxes[0].ack((await inboxes[0].read(5))[0].tag)
+    fetching.append(asyncio.create_task(keep_fetching(second)))
+    await eventually(lambda: inboxes[0].is_revoking, 60)
+    fetching[0].cancel()
+    await first.close(inboxes[0].forget(lambda _: True))
+    committed = bus.server.committed(bus.name)
+    fetching[1].cancel()
+    await second.close(inboxes[1].forget(lambda _: True))
+    assert committed[bus.incoming, 0] == 1
