@@ -104,7 +104,7 @@ def export(counts=(1_000_000, 10_000_000)):
             row(f"{count:,}", f"{seconds / count * 1e6:.0f}", f"{peak:.0f}")
 
 
-def bloat(minutes=4, a_second=500):
+def bloat(minutes=8, a_second=500):
     """The schema's size under a steady load, which also writes the same thousand state keys over and over."""
     row("minute", "messages", "MB: messages", "documents", "the whole schema")
     row(*["---"] * 5)

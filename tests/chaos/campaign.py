@@ -15,6 +15,7 @@ log = logging.getLogger(__name__)
 
 _RECOVERY_SECONDS = 90
 _STANDSTILL_SECONDS = 15
+_ON_RABBITMQ_SECONDS = 200  # it tries again after three minutes to pass an expired message on
 _SMALLEST_BURST, _LARGEST_BURST = 100, 1000
 
 
@@ -112,13 +113,16 @@ def _recover(rig):
 def _drain(rig):
     """Waits until nothing is missing, or nothing more arrives. Gives the dead letters."""
     fewest, deadline = math.inf, math.inf
+    patience = _ON_RABBITMQ_SECONDS if rig.queue == "rabbitmq" else _STANDSTILL_SECONDS
     while True:
         dead = rig.dead_letters()
         rig.count_open_joins()
         verdict = Verdict(rig.evidence(dead))
         missing = len(verdict.lost) + len(verdict.wrong_joins) + sum(abs(off) for _, off in verdict.miscounted)
         if missing < fewest:
-            fewest, deadline = missing, time.monotonic() + _STANDSTILL_SECONDS
+            fewest, deadline = missing, time.monotonic() + patience
         if not missing or time.monotonic() > deadline:
+            if missing:
+                rig.keep_evidence()
             return rig.dead_letters()
         time.sleep(1)

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import random
+import shutil
 from pathlib import Path
 
 from tests.chaos import topology
@@ -84,6 +85,12 @@ class Rig:
         """While the daemons still run."""
         rows = json.loads(self.cli(self.replicas[0], "queues", "--json"))
         self.open_joins = next(row["groups"] for row in rows if row["pipeline"] == "joins")
+
+    def keep_evidence(self):
+        """Beside the logs, since the disk and the servers go with the campaign."""
+        shutil.copytree(self.disk / "out", self.project.path / "out")
+        if self.queue == "rabbitmq":
+            self.project.write("queues.txt", str(self.broker.list("queues", "name", "messages", "messages_ready")))
 
     def evidence(self, dead):
         load, cursor = self.load, self.feed.cursor
