@@ -18,7 +18,7 @@ log = logging.getLogger(__name__)
 FORGET = Statement("messages", Effect.TIDIES, "DELETE FROM messages WHERE position IN (VALUES {rows})")
 
 # A page grows with what its pipeline takes at once, so that hundreds of pipelines do not each hold a large one.
-_FEWEST_ROWS, _MOST_ROWS = 64, 1024
+_FEWEST_ROWS, _MOST_ROWS = 256, 1024
 _PAGE_BYTES = 4 * limits.MIB
 
 # A page comes back as one row, for the reason given in transaction.py. Large records are fetched one by one.
