@@ -36,6 +36,7 @@ KINDS = {
 }
 
 
+@pytest.mark.timeout(600)
 @pytest.mark.parametrize(("queue", "kinds"), KINDS.items(), ids=KINDS)
 def test_nothing_is_lost_through_one_fault_of_each_kind(queue, kinds, tmp_path):
     outcome = campaign.run(campaign.Plan(queue, seed=1, messages=2000, faults=len(kinds), kinds=kinds), tmp_path)
