@@ -46,7 +46,7 @@ $(BIN)/python:
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable '.[dev]'
 	@touch $@ .venv/.installed
 
-# Needs wrk and Node.js, and the servers that .ci/run installs. JOBS="webhook idle" runs some of it.
+# Needs wrk, GNU time and Node.js, and the servers that .ci/run installs. JOBS="webhook idle" runs some of it.
 .PHONY: bench
 bench: .venv/.installed-dev .venv/node-red compiled
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check 'faststream[rabbit,kafka,nats,redis]' pgqueuer procrastinate 'psycopg[binary]'

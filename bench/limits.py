@@ -14,10 +14,10 @@ from pathlib import Path
 
 from bench.measure import row, scratch
 from bench.web import free_port
+from foopipes.core.limits import MIB
 from tests.support import opensearch
 from tests.support.web import Reply, Web
 
-MIB = 2**20
 CAP = 2048 * MIB
 HELD_SECONDS = 10
 

@@ -4,9 +4,9 @@ import time
 
 from bench.measure import medians, megabytes, row, scratch, size_of
 from bench.orders import encoded, order
+from foopipes.core.limits import MIB
 from tests.support.waiting import wait_until
 
-MIB = 2**20
 PASSING_ON = """
 services: { hook: { type: httplistener, path: in, maxBodySize: 200MiB } }
 pipelines:

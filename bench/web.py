@@ -65,10 +65,15 @@ def wrk(project, port, seconds):
     return int(requests), float(per_second), float(p99[1]) * _MILLISECONDS[p99[2]]
 
 
+def _serving(project, config, flow, port):
+    """Foopipes or, with no config, Node-RED."""
+    return daemon(project, port) if config else node_red.node_red(project, flow(), port)
+
+
 def _under_load(config):
     port = free_port()
     with scratch(config) as project:
-        with daemon(project, port) if config else node_red.node_red(project, node_red.webhook(), port):
+        with _serving(project, config, node_red.webhook, port):
             answer = first_answer(port)
             warming, *_ = wrk(project, port, 3)
             requests, *figures = wrk(project, port, 6)
@@ -98,10 +103,7 @@ def mapping():
 
     def run(config):
         port = free_port()
-        with (
-            scratch(config) as project,
-            daemon(project, port) if config else node_red.node_red(project, node_red.mapping(), port),
-        ):
+        with scratch(config) as project, _serving(project, config, node_red.mapping, port):
             answers.append(first_answer(port).json)
             wrk(project, port, 3)
             return wrk(project, port, 6)[1]
@@ -176,7 +178,7 @@ def idle():
         port = free_port()
         with scratch(config) as project:
             began = time.monotonic()
-            with daemon(project, port) if config else node_red.node_red(project, node_red.webhook(), port) as process:
+            with _serving(project, config, node_red.webhook, port) as process:
                 first_answer(port)
                 if config:
                     wait_until((project.path / ".foopipes/admin.json").exists)

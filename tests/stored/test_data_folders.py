@@ -12,6 +12,7 @@ from foopipes.admin.dead import DeadLetterOffice
 from foopipes.admin.shapes import Selection
 from foopipes.core import clock
 from foopipes.core.documents import Address
+from tests.stored.configs import CONFIG, on_postgres
 from tests.support.postgres import postgres_url, psql  # noqa: F401
 from tests.support.project import http
 
@@ -21,7 +22,7 @@ SCHEMAS = sorted(HERE.glob("schemas/*.sql"))
 
 
 def restore(project, version):
-    project.config((HERE / "foopipes.yml").read_bytes())
+    project.config(CONFIG)
     return Path(shutil.copytree(HERE / version, project.path / ".foopipes"))
 
 
@@ -108,8 +109,7 @@ async def check_groups_and_traces(project):
 async def test_a_kept_postgres_schema_opens_whole(project, postgres_url, dump):  # noqa: F811
     psql(postgres_url, dump.read_text())
     psql(postgres_url, "update foopipes_stored.deferred set due = now()")  # the server's clock cannot be replaced
-    queue = f"services:\n  queue: {{ type: postgres, url: '{postgres_url}', group: stored }}\n"
-    project.config((HERE / "foopipes.yml").read_text().replace("services:\n", queue))
+    project.config(on_postgres(postgres_url))
     assert project.cli("invoke", "made").stdout == '{"cursor":12345678901234567890123}\n'
     assert '"failing"' in project.cli("runs", "--json").stdout
     with clock.replaced(lambda: written_at(dump.stem) + 7200):

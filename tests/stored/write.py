@@ -9,6 +9,7 @@ import tempfile
 from contextlib import closing
 from pathlib import Path
 
+from tests.stored.configs import CONFIG, on_postgres
 from tests.support.postgres import BIN, PostgresServer
 from tests.support.project import Project
 from tests.support.waiting import wait_until
@@ -34,7 +35,7 @@ def fill(folder, config):
 
 def write_folder(version):
     with tempfile.TemporaryDirectory() as folder:
-        project = fill(folder, (HERE / "foopipes.yml").read_text())
+        project = fill(folder, CONFIG)
         with closing(sqlite3.connect(project.path / ".foopipes/foopipes.db")) as database:
             assert folder.encode().hex().upper() not in "".join(database.iterdump())
         leave_out = shutil.ignore_patterns("lock", ".gitignore", "running")
@@ -43,8 +44,7 @@ def write_folder(version):
 
 def write_schema(version):
     with tempfile.TemporaryDirectory() as folder, closing(PostgresServer(timezone="UTC").start()) as server:
-        queue = f"services:\n  queue: {{ type: postgres, url: '{server.url}', group: stored }}\n"
-        fill(folder, (HERE / "foopipes.yml").read_text().replace("services:\n", queue))
+        fill(folder, on_postgres(server.url))
         dump = subprocess.check_output([BIN / "pg_dump", "--no-owner", "--inserts", server.url], text=True)
     assert folder not in dump and folder.encode().hex() not in dump
     (HERE / f"schemas/{version}.sql").write_text(re.sub(r"(?m)^(--.*|\\.*|)\n", "", dump))
