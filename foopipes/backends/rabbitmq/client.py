@@ -5,7 +5,7 @@ import asyncio
 from foopipes.api import Host
 from foopipes.backends.rabbitmq.endpoint import AmqpEndpoint
 from foopipes.backends.rabbitmq.layout import Layout
-from foopipes.backends.rabbitmq.locks import SharedTokenLocks, TokenLocks
+from foopipes.backends.rabbitmq.locks import TokenLocks
 from foopipes.backends.rabbitmq.management import Management
 from foopipes.backends.rabbitmq.publisher import Publisher
 from foopipes.backends.rabbitmq.sockets import Sockets
@@ -20,7 +20,7 @@ class RabbitClient:
         self.supervisor = self.sockets.supervisor
         self.management = Management(self.sockets)
         self.publisher = Publisher(self.sockets, self.management, layout)
-        self.locks = TokenLocks(self.sockets, self.management, self.publisher, layout, host.shared(SharedTokenLocks))
+        self.locks = TokenLocks(self.sockets, self.management, self.publisher, layout, host)
 
     async def close(self) -> None:
         try:

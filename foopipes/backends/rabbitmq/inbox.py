@@ -24,9 +24,10 @@ _POLL_SECONDS = 0.1
 
 class Inbox:
     def __init__(
-        self, client: RabbitClient, prefetch: int, on_revoked: Callable[[], Iterable[AmqpMessage]] = tuple
+        self, client: RabbitClient, prefetch: int, on_lock_lost: Callable[[bool], Iterable[AmqpMessage]] = lambda _: ()
     ) -> None:
-        self._on_revoked = on_revoked
+        """`on_lock_lost` is told whether another replica takes over, and gives the messages that are given up."""
+        self._on_lock_lost = on_lock_lost
         self._resting = 0
         self._client = client
         self._prefetch = prefetch
@@ -64,7 +65,7 @@ class Inbox:
         self._arrived.set()
 
     def ack(self, message: AmqpMessage) -> None:
-        self._in_hand.remove(message)
+        self._in_hand.discard(message)
         if message.channel.ended.done():
             self._orphans.finish(message)
         else:
@@ -104,11 +105,11 @@ class Inbox:
                     await asyncio.shield(lock.lost)
                 finally:
                     feed.cancel()
-                for message in self._on_revoked():
+                for message in self._on_lock_lost(lock.has_peers):
                     self._give_up(message)
 
     def _give_up(self, message: AmqpMessage) -> None:
-        self._in_hand.remove(message)
+        self._in_hand.discard(message)
         self._orphans.forget(message)
 
     def _start_feed(self, queue: str, lock: TokenLock | None, *, exclusive: bool = False) -> asyncio.Task[None]:

@@ -6,11 +6,12 @@ all but the newest.
 """
 
 import asyncio
+import socket
 from collections import defaultdict
 from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 
-from foopipes.api import Host, ServerUrl
+from foopipes.api import Host, ServerUrl, stable_id
 from foopipes.backends.rabbitmq.channel import AmqpChannel, AmqpMessage
 from foopipes.backends.rabbitmq.endpoint import HEARTBEAT_SECONDS
 from foopipes.backends.rabbitmq.layout import Layout, QueueSpec
@@ -35,16 +36,19 @@ class TokenLock:
     """One try for a lock, and the holding of it. Once lost, it is not taken again."""
 
     def __init__(
-        self, sockets: Sockets, management: Management, publisher: Publisher, queue: QueueSpec, wait: bool
+        self, sockets: Sockets, management: Management, publisher: Publisher, replica: str, queue: QueueSpec, wait: bool
     ) -> None:
         self._loop = asyncio.get_running_loop()
         self.lost: asyncio.Future[None] = self._loop.create_future()
         """Done once another replica may hold it."""
         self.consumers: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         """By queue. Two services of one group read the same queues, and only one may if order is to be kept."""
+        self.has_peers = False
+        """Whether another replica's token has come, so that one is likely to take over."""
         self._sockets = sockets
         self._management = management
         self._publisher = publisher
+        self._own_body = replica.encode()
         self._queue = queue
         self._wait = wait
         self._users = 0
@@ -125,6 +129,7 @@ class TokenLock:
     def _take(self, token: AmqpMessage) -> None:
         if self._token:
             token.channel.ack(self._token.tag)
+        self.has_peers |= token.body not in (self._own_body, _RELEASED)
         self._token, self._renewed = token, self._loop.time()
         if not self._arrival.done():
             self._arrival.set_result(token)
@@ -158,9 +163,10 @@ class TokenLock:
                     self._arrival = self._loop.create_future()
                     await channel.wait_for(self._arrival)
 
-    def _send_token(self, body: bytes = b"") -> asyncio.Task[None]:
+    def _send_token(self, body: bytes | None = None) -> asyncio.Task[None]:
         async def send() -> None:
-            if error := (await self._publisher.write([to_queue(self._queue, _PROPERTIES, body)]))[0]:
+            token = to_queue(self._queue, _PROPERTIES, body or self._own_body)
+            if error := (await self._publisher.write([token]))[0]:
                 raise error
 
         if self._sending:
@@ -193,12 +199,12 @@ class SharedTokenLocks(dict[tuple[ServerUrl, str], TokenLock]):
 
 class TokenLocks:
     def __init__(
-        self, sockets: Sockets, management: Management, publisher: Publisher, layout: Layout, shared: SharedTokenLocks
+        self, sockets: Sockets, management: Management, publisher: Publisher, layout: Layout, host: Host
     ) -> None:
-        self._parts = sockets, management, publisher
+        self._parts = sockets, management, publisher, stable_id(socket.gethostname(), str(host.data.path))
         self._url = sockets.endpoint.cluster
         self._layout = layout
-        self._shared = shared
+        self._shared = host.shared(SharedTokenLocks)
 
     def hold(self, name: str, *, wait: bool = True) -> AbstractAsyncContextManager[TokenLock]:
         """Against every other user, in this process too. Without `wait` it may give one that `is_refused`."""

@@ -25,7 +25,7 @@ def queues_of(layout: Layout, pipeline: str, subscription: Subscription) -> list
 class RabbitSource(Source):
     def __init__(self, client: RabbitClient, pipeline: str, prefetch: int, on_close: Callable[[], None]) -> None:
         # Half as many again keep a busy pipeline fed, and a pipeline that runs one at a time hoards none.
-        self.inbox = Inbox(client, max(1, prefetch + prefetch // 2), lambda: self.on_revoked())
+        self.inbox = Inbox(client, max(1, prefetch + prefetch // 2), self._after_losing_lock)
         self._client = client
         self._pipeline = pipeline
         self._own_queue = client.layout.pipeline(pipeline).name
@@ -80,6 +80,10 @@ class RabbitSource(Source):
                 await asyncio.wait(writes, timeout=_NOTING_SECONDS)
         finally:
             await self.inbox.close()
+
+    def _after_losing_lock(self, has_peers: bool) -> list[AmqpMessage]:
+        """The next holder runs the same messages, so runs that went on here would race it for their state."""
+        return [*self.on_revoked(), *(self.on_overtaken() if has_peers else ())]
 
     def _came_by_wildcard(self, message: AmqpMessage) -> bool:
         through_binding = message.channel.queue == self._own_queue and message.exchange == self._client.layout.exchange

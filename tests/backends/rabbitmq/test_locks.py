@@ -1,14 +1,17 @@
 """Leases and ordered pipelines, as replicas come and go and the broker interferes."""
 
 import asyncio
+import json
 from contextlib import ExitStack
 
 import aio_pika
 import pytest
 
 from foopipes.api import Subscription
+from foopipes.backends.rabbitmq.locks import SharedTokenLocks
 from foopipes.testing.queue_node import Node, data_of, message, take
 from foopipes.testing.rig import becomes
+from tests.support.held import HELD, Held
 from tests.support.rabbitmq import new_server, outsider
 from tests.support.waiting import eventually
 
@@ -81,6 +84,34 @@ async def test_an_ordered_pipeline_fails_over_from_its_oldest_message(link, rig,
     standby = asyncio.create_task(other.drain(300))
     link.cut()
     assert await standby == list(range(300))
+
+
+@pytest.mark.parametrize("has_peer", [True, False])
+async def test_losing_the_lock_cancels_a_run_only_if_another_replica_takes_over(
+    link, quick, project, arguments, direct_replica, has_peer
+):
+    held = Held(project)
+    config = f"""
+        {HELD}
+        services: {{ queue: {json.dumps({"type": "rabbitmq", **arguments})} }}
+        pipelines:
+          - {{ id: first, when: [{{ queue: one }}], orderBy: "#{{$}}", do: [{{ held: run }}], to: [{{ file: out }}] }}
+    """
+    async with project.inside(config) as inside:
+        await inside.publish("one", 7)
+        await held.reached("run")
+        [lock] = [lock for lock in inside.engine.host.shared(SharedTokenLocks).values() if lock.consumers]
+        if has_peer:
+            standby = asyncio.create_task((await direct_replica(ORDERED)).drain(1))
+            await eventually(lambda: lock.has_peers)
+        link.cut()
+        await lock.lost
+        if has_peer:
+            assert await standby == [7]
+        held.release("run")
+        await eventually(lambda: not inside.engine.gate.running)
+        assert (project.path / "out").exists() is not has_peer
+        link.mend()
 
 
 async def test_tokens_do_not_pile_up_and_a_standby_is_a_waiting_consumer(node, lock_queue):
