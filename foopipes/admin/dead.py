@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+from collections import Counter
 from collections.abc import AsyncGenerator, Awaitable, Callable, Collection
 from contextlib import aclosing
 from functools import partial
@@ -54,10 +55,9 @@ class DeadLetterOffice:
         self._secrets = engine.host.secrets
 
     async def counts(self) -> dict[str | None, int]:
-        counts: dict[str | None, int] = {}
+        counts: Counter[str | None] = Counter()
         for place in self._engine.dead_letters:
-            for pipeline, count in (await place.counts()).items():
-                counts[pipeline] = counts.get(pipeline, 0) + count
+            counts.update(await place.counts())
         return counts
 
     async def page(self, pipeline: str | None, query: ListQuery) -> Page[Letter]:

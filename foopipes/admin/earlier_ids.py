@@ -5,6 +5,7 @@ from collections.abc import Collection, Sequence
 
 from msgspec.structs import replace
 
+from foopipes.admin import pauses
 from foopipes.admin.history.ledger import Ledger
 from foopipes.admin.history.shelves import Shelves
 from foopipes.config.definitions import PipelineDefinition, Project, every_step
@@ -57,7 +58,7 @@ async def _ids_in_use(host: Host) -> dict[str, _Steps]:
     data = host.data
     ids = [backlog.pipeline for backlog in await data.backend.backlogs()]
     ids += filter(None, await data.backend.dead_letters.counts())
-    ids += [id_ async for id_ in data.documents("admin:paused").keys("", "")]
+    ids += [id_ async for id_ in data.documents(pauses.NAMESPACE).keys("", "")]
     in_use = dict.fromkeys(ids, _Steps())
     for name in await (shelves := Shelves(data)).listed():
         await (ledger := Ledger(shelves, name, host.secrets)).load()

@@ -36,8 +36,5 @@ class Pauses:
         self._changes += 1
         (self._paused.add if paused else self._paused.discard)(pipeline)
         self._engine.pause(pipeline, paused)
-        documents, address = (
-            (self._engine.shared_backend or self._engine.host.data).documents(NAMESPACE),
-            Address(pipeline),
-        )
-        await (documents.put(address, {"v": 1}) if paused else documents.delete(address))
+        documents = (self._engine.shared_backend or self._engine.host.data).documents(NAMESPACE)
+        await (documents.put(Address(pipeline), {"v": 1}) if paused else documents.delete(Address(pipeline)))

@@ -12,8 +12,9 @@ from foopipes.admin.listing.paging import gently, page_of
 from foopipes.admin.listing.rsql import Filter
 from foopipes.admin.masking.credentials import without_credentials, written_credentials
 from foopipes.admin.masking.unmasking import masks_in, refuse_mask, unmasked
-from foopipes.admin.reload import Reloader, StoredPipeline
+from foopipes.admin.reload import Reloader
 from foopipes.admin.shapes import Definition, ListQuery, Page, Pipeline, PipelineFacts, RefusedError
+from foopipes.admin.stored import StoredPipeline
 from foopipes.config.definitions import SECTIONS, PipelineDefinition, PipelineOptions, Project
 from foopipes.config.nodes import ConfigError
 from foopipes.config.scalars import as_written

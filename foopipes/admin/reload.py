@@ -23,8 +23,6 @@ from foopipes.core.supervisor import Supervisor
 from foopipes.core.watching import Watch
 from foopipes.runtime.control import Control
 
-__all__ = ["Reloader", "StoredPipeline"]
-
 log = logging.getLogger(__name__)
 
 STILL_SECONDS = 5.0

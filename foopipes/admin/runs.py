@@ -53,16 +53,15 @@ class Runs:
         return await self._shared.with_others(own, pipeline)
 
     async def step_now(self, run_id: str, position: str) -> StepNow:
-        """One that was itself edited is taken to be the new step that stands in its place."""
+        """Finds a run's step in today's config: unchanged wherever it moved, or else edited in its old place."""
         then = [step for tally in (await self._find(run_id)).tallies for step in tally.steps]
         was = next((step for step in then if f"{position} ".startswith(f"{step.position} ")), None)
-        now = self._engine.steps.get(was.pipeline, ()) if was else ()
-        marks = {step.mark for step in then}
-        same = [step for step in now if was and step.mark == was.mark]
-        new = [step for step in now if was and step.mark not in marks and step.task == was.task]
-        found = same or [
-            s for s in new if was and (s.position == was.position or (was.mark and s.address == was.address))
-        ]
+        if was is None:
+            return StepNow(step=None)
+        now, marks = self._engine.steps.get(was.pipeline, ()), {step.mark for step in then}
+        same = [step for step in now if step.mark == was.mark]
+        new = [step for step in now if step.mark not in marks and step.task == was.task]
+        found = same or [s for s in new if s.position == was.position or (was.mark and s.address == was.address)]
         return StepNow(step=cast(StepPlace, found[0].to_json()) if found else None)
 
     async def get(self, run_id: str) -> Run:

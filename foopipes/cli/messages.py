@@ -11,9 +11,10 @@ import click
 from foopipes.admin.http import lines as json_lines
 from foopipes.cli.client import Client, RefusalError, with_client
 from foopipes.cli.data import checked_lines, read_body
-from foopipes.cli.options import option, project_options, seconds
+from foopipes.cli.options import option, project_options
 from foopipes.cli.output import as_json, counted, print_json, printable
 from foopipes.core.errors import FoopipesError
+from foopipes.core.quantities import parse_duration
 
 binary_option = option("--binary", is_flag=True, help="Take DATA as bytes.")
 
@@ -27,7 +28,7 @@ def _media_type(binary: bool) -> str:
 @click.argument("data", default="{}")
 @option("--lines", is_flag=True, help="Send each line of JSON Lines as a message.")
 @binary_option
-@option("--defer", type=seconds, metavar="DURATION", help="Deliver it only after this long.")
+@option("--defer", type=parse_duration, metavar="DURATION", help="Deliver it only after this long.")
 @option("--await", "wait", is_flag=True, help="Return when every subscriber has finished.")
 @option("--queue-service", default="queue", metavar="NAME", help="The service to publish on.")
 @project_options

@@ -39,10 +39,6 @@ def data_folder(config: Path, data_dir: Path | None) -> Path:
     return data_dir.absolute() if data_dir else main_file(config).parent / DATA_FOLDER
 
 
-def seconds(written: str) -> float:
-    """As a `type`: a duration."""
-    return parse_duration(written)
-
-
 def seconds_or_number(written: str) -> float:
+    """Parses a duration, and takes a bare number as seconds."""
     return parse_duration(f"{written}s" if written.replace(".", "").isdigit() else written)

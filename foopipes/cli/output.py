@@ -3,6 +3,7 @@
 import re
 import sys
 from collections.abc import Iterable, Sequence
+from datetime import datetime
 from itertools import islice
 from typing import Any
 
@@ -60,6 +61,14 @@ def print_table(
 
 def counted(count: int, noun: str) -> str:
     return f"{count} {noun}{'' if count == 1 else 's'}"
+
+
+def seconds_taken(run: dict[str, Any]) -> str | None:
+    """None unless the run has both started and finished."""
+    if not (run["startedAt"] and run["finishedAt"]):
+        return None
+    taken = datetime.fromisoformat(run["finishedAt"]) - datetime.fromisoformat(run["startedAt"])
+    return f"{taken.total_seconds():.3f}"
 
 
 def _cell(value: Any, longest: int | None) -> str:

@@ -1,7 +1,6 @@
 """`foopipes runs`."""
 
 from collections.abc import Iterable, Iterator
-from datetime import datetime
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -10,7 +9,7 @@ import click
 
 from foopipes.cli.client import fetched, with_client
 from foopipes.cli.options import json_option, option, project_options, ql_option
-from foopipes.cli.output import print_json, print_json_list, print_table
+from foopipes.cli.output import print_json, print_json_list, print_table, seconds_taken
 
 _IN_A_TABLE = 50
 _STEP_COLUMNS = ("position", "task", "in", "out", "skipped", "failed", "seconds")
@@ -59,12 +58,8 @@ def _each_once(found: Iterable[Any]) -> Iterator[Any]:
 
 
 def _row(run: dict[str, Any]) -> tuple[Any, ...]:
-    seconds = None
-    if run["startedAt"] and run["finishedAt"]:
-        taken = datetime.fromisoformat(run["finishedAt"]) - datetime.fromisoformat(run["startedAt"])
-        seconds = f"{taken.total_seconds():.3f}"
     error = run["error"]["message"] if run["error"] else ""
-    return run["id"], run["startedAt"], run["pipeline"], run["status"], seconds, error
+    return run["id"], run["startedAt"], run["pipeline"], run["status"], seconds_taken(run), error
 
 
 def _print_run(run: dict[str, Any]) -> None:

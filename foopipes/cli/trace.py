@@ -3,7 +3,6 @@
 import sys
 from collections import defaultdict
 from collections.abc import Iterator
-from datetime import datetime
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +10,7 @@ import click
 
 from foopipes.cli.client import with_client
 from foopipes.cli.options import json_option, project_options
-from foopipes.cli.output import counted, print_json_list, printable
+from foopipes.cli.output import counted, print_json_list, printable, seconds_taken
 
 _SHOWN_KEYS = 3
 _STATES = {
@@ -72,9 +71,8 @@ def _tree(found: Any) -> Iterator[str]:
 
 def _run_line(run: Any) -> str:
     outcome = run["status"]
-    if run["startedAt"] and run["finishedAt"]:
-        taken = datetime.fromisoformat(run["finishedAt"]) - datetime.fromisoformat(run["startedAt"])
-        outcome += f" in {taken.total_seconds():.3f} s"
+    if seconds := seconds_taken(run):
+        outcome += f" in {seconds} s"
     if step := run.get("waitingAt"):
         outcome += f" at {step['task']} ({step['position']}) since {step['since']}"
     if run["failedItems"]:

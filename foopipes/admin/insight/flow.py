@@ -20,6 +20,10 @@ def flow_of(project: Project) -> Flow:
     return Flow(nodes=list(graph.nodes.values()), edges=list(graph.edges.values()))
 
 
+def _has_wildcard(topic: str) -> bool:
+    return not set(topic).isdisjoint("*#+>")
+
+
 def _stores_used(pipeline: PipelineDefinition) -> tuple[set[str], set[str]]:
     """The names of those that it reads, and of those that it writes."""
     read: set[str] = set()
@@ -59,17 +63,16 @@ class _Graph:
             service = project.services[name].service
             if name in read:
                 self._link(self._service(service), own, "reads")
-            if name in written or not (
-                name in read or (isinstance(service, QueueService) and not isinstance(service, Store))
-            ):
+            is_only_a_queue = isinstance(service, QueueService) and not isinstance(service, Store)
+            if name in written or not (name in read or is_only_a_queue):
                 self._link(own, self._service(service), "uses")
 
     def link_subscribers(self) -> None:
         """A topic also leads to those that take it by a wildcard."""
         whens = [(pipeline, when) for pipeline in self._project.pipelines for when in pipeline.triggers if when.topic]
-        patterns = [(pipeline, when) for pipeline, when in whens if set("*#+>") & set(when.topic or "")]
+        patterns = [(pipeline, when) for pipeline, when in whens if _has_wildcard(when.topic or "")]
         for id_, (queue, topic) in self._topics.items():
-            for pipeline, when in patterns if not set("*#+>") & set(topic) else ():
+            for pipeline, when in () if _has_wildcard(topic) else patterns:
                 if when.service is queue and isinstance(queue, QueueService) and queue.matches(when.topic or "", topic):
                     self._link(id_, self._pipeline(pipeline), "triggers")
 

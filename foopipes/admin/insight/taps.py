@@ -3,8 +3,8 @@
 import asyncio
 from collections import deque
 from collections.abc import AsyncGenerator
-from contextlib import suppress
 from time import thread_time
+from typing import cast
 
 from foopipes.admin.masking.payloads import payload
 from foopipes.admin.shapes import Tapped
@@ -12,6 +12,7 @@ from foopipes.core import clock
 from foopipes.core.item import Item
 from foopipes.core.record import RunRecord, StepInfo
 from foopipes.core.task import RunContext
+from foopipes.core.waiting import is_set_within
 from foopipes.runtime.control import Control
 
 MOST_HELD = 1000
@@ -40,9 +41,7 @@ class Tap:
     async def batches(self) -> AsyncGenerator[list[Tapped], None]:
         """Until the daemon stops. An empty one now and then lets the caller notice that its reader has gone."""
         while not self._engine.exit_code.done():
-            with suppress(TimeoutError):
-                async with asyncio.timeout(_HEARTBEAT_SECONDS):
-                    await self._heard.wait()
+            await is_set_within(self._heard, _HEARTBEAT_SECONDS)
             self._heard.clear()
             held, self._held, began = self._held, deque(), thread_time()
             rows = [self._row(*entry) for entry in held]
@@ -68,13 +67,5 @@ class Tap:
         self._heard.set()
 
     def _row(self, step: StepInfo, item: Item, record: RunRecord, time: float) -> Tapped:
-        return {
-            "pipeline": step.pipeline,
-            "address": step.address,
-            "task": step.task,
-            "position": step.position,
-            "runId": record.id,
-            "time": clock.iso(time),
-            "dropped": 0,
-            **payload(item, self._engine.host.secrets.including(record.secrets), whole=False),
-        }
+        shown = payload(item, self._engine.host.secrets.including(record.secrets), whole=False)
+        return cast(Tapped, {**step.to_json(), "runId": record.id, "time": clock.iso(time), "dropped": 0, **shown})

@@ -73,10 +73,10 @@ class Player:
             pause *= 2
 
     async def _nothing_waits(self) -> bool:
-        waiting = any(worker.waiting for worker in self._engine.workers.values())
-        return not (waiting or await open_groups(self._engine.environment)) and await self._world.data.backend.is_empty(
-            self._engine.pipelines
-        )
+        engine = self._engine
+        if any(worker.waiting for worker in engine.workers.values()) or await open_groups(engine.environment):
+            return False
+        return await self._world.data.backend.is_empty(engine.pipelines)
 
     async def _happen(self, event: Event) -> None:
         item = Item(event.data if event.states("data") else {}, event.metadata)
@@ -133,7 +133,7 @@ class Player:
             shown = (world.folder / shown).resolve().as_posix()
 
         async def take(watcher: FileWatcher, name: str) -> None:
-            prefix = f"{watcher.service.name}:" if watcher.service else ""
+            prefix = targets.service_prefix(watcher)
             item = Item({"path": shown.removeprefix(prefix), "name": name, **data})
             succeeded = await self._outlets[watcher.name].send_and_wait(item)
             if await succeeded and watcher.archive is not None:

@@ -46,7 +46,7 @@ def watchers(project: Project, dropped: str) -> dict[FileWatcher, str]:
     found = {}
     for watcher in triggers(project):
         if isinstance(watcher, FileWatcher):
-            prefix = f"{watcher.service.name}:" if watcher.service else ""
+            prefix = service_prefix(watcher)
             name = Path(os.path.relpath(project.folder / dropped.removeprefix(prefix), project.folder / watcher.path))
             if (
                 dropped.startswith(prefix)
@@ -57,8 +57,13 @@ def watchers(project: Project, dropped: str) -> dict[FileWatcher, str]:
     return found
 
 
+def service_prefix(watcher: FileWatcher) -> str:
+    """A test names a file on a file server as `service:path`."""
+    return f"{watcher.service.name}:" if watcher.service else ""
+
+
 def _watched_by(watcher: FileWatcher) -> str:
-    return (f"{watcher.service.name}:" if watcher.service else "") + f"{watcher.path}/{watcher.pattern}"
+    return f"{service_prefix(watcher)}{watcher.path}/{watcher.pattern}"
 
 
 def tails(project: Project, event: Event) -> list[Trigger]:

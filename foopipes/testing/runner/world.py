@@ -122,6 +122,5 @@ class _WatchedBackend(MemoryBackend):
         self._world.note("published", topic=message.topic, **sent, service=outgoing.service, defer=outgoing.defer)
         named = self._world.project.services[outgoing.service].service
         # A broker has subscribers that this config does not know of.
-        return (
-            None if not outgoing.pipelines and isinstance(named, QueueService) and named.has_other_clients else outcome
-        )
+        may_be_read_elsewhere = isinstance(named, QueueService) and named.has_other_clients
+        return None if not outgoing.pipelines and may_be_read_elsewhere else outcome
