@@ -7,7 +7,7 @@ from foopipes.runtime.control import Control
 
 
 async def backlog_rows(engine: Control) -> list[QueueRow]:
-    """One for each pipeline that runs, and for each backlog that none consumes."""
+    """A row for each enabled pipeline, and for each backlog that no pipeline consumes."""
     backlogs = await engine.backlogs()
     rows = {id_: _empty_row(engine, id_) for id_ in (*engine.steps, *(b.pipeline for b in backlogs))}
     for backlog in backlogs:
@@ -23,7 +23,7 @@ async def backlog_rows(engine: Control) -> list[QueueRow]:
 
 
 async def move_backlog(engine: Control, source: str, target: str | None) -> int:
-    """With no target it is purged. No reload may run meanwhile, or the source could come back to life."""
+    """With no target, purges the backlog. Hold the reload lock, or a reload could enable the source meanwhile."""
     if engine.is_consumed(source):
         raise RefusedError(409, f"the pipeline {source!r} consumes this backlog; remove or disable it first")
     if source not in (known := {backlog.pipeline for backlog in await engine.backlogs()}):

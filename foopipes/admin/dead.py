@@ -46,7 +46,7 @@ _CONTROL_CHARACTER = re.compile(r"[\0-\x08\x0e-\x1f]")
 
 
 class _NotReplayableError(Exception):
-    """The letter is kept, and the others go on."""
+    """This letter stays where it is. The rest of the selection is still replayed."""
 
 
 class DeadLetterOffice:
@@ -74,8 +74,8 @@ class DeadLetterOffice:
         raise _missing(id_or_prefix)
 
     async def select(self, selection: Selection) -> AsyncGenerator[DeadLetter, None]:
-        """A bad selection is refused now, and the letters then stream."""
-        fits, ids = self._test(selection), await self._whole_ids(selection.ids)
+        """Checks the selection at once, so that a refusal comes before the first letter is streamed."""
+        fits, ids = self._predicate(selection), await self._resolve_ids(selection.ids)
         return (letter async for letter in self._browse(ids, selection.pipeline) if fits(letter))
 
     def row(self, letter: DeadLetter, *, whole: bool = True) -> Letter:
@@ -103,7 +103,7 @@ class DeadLetterOffice:
         return row
 
     async def errors_of(self, ids: Collection[str]) -> dict[str, str]:
-        """Of those that are still kept."""
+        """The masked error message of each of these letters that still exists, by its id."""
         return {each.id: self.row(_without_payload(each))["error"]["message"] async for each in self._browse(ids, None)}
 
     async def dry_run(self, id_or_prefix: str, edit: Edit, runs: Runs) -> DryRun:
@@ -111,7 +111,7 @@ class DeadLetterOffice:
         try:
             if letter.pipeline is None:
                 raise _NotReplayableError("it has no pipeline")
-            return await runs.dry_run(letter.pipeline, await self._next_try(letter, edit), unmasked=False)
+            return await runs.dry_run(letter.pipeline, await self._message_to_replay(letter, edit), unmasked=False)
         except (_NotReplayableError, TaskError) as error:
             raise RefusedError(409, f"the dead letter cannot be tried: {error}") from None
 
@@ -136,7 +136,7 @@ class DeadLetterOffice:
 
         async def send(letter: DeadLetter) -> None:
             if letter.pipeline:
-                answer["runId"] = (await runs.enqueue(letter.pipeline, await self._next_try(letter, edit))).id
+                answer["runId"] = (await runs.enqueue(letter.pipeline, await self._message_to_replay(letter, edit))).id
             else:
                 await self._send_again(letter, edit)
 
@@ -174,7 +174,7 @@ class DeadLetterOffice:
             async for letter in place.browse(ids=ids, pipeline=pipeline):
                 yield letter
 
-    def _test(self, selection: Selection) -> Callable[[DeadLetter], bool]:
+    def _predicate(self, selection: Selection) -> Callable[[DeadLetter], bool]:
         if selection.ids is None and not (selection.pipeline or selection.ql or selection.all):
             raise RefusedError(400, 'say which dead letters: give "ids", "pipeline" or "ql", or "all": true')
         if not selection.ql:
@@ -184,8 +184,8 @@ class DeadLetterOffice:
             return lambda letter: wanted.matches(self.row(_without_payload(letter)))
         return lambda letter: wanted.matches(self.row(letter))
 
-    async def _whole_ids(self, given: list[str] | None) -> set[str] | None:
-        """Each must name exactly one letter. Only a prefix makes it read them all."""
+    async def _resolve_ids(self, given: list[str] | None) -> set[str] | None:
+        """Turns ids and prefixes into whole ids. Each must name one letter, and only a prefix needs a full scan."""
         if given is None:
             return None
         found: dict[str, set[str]] = {start: set() for start in given}
@@ -202,7 +202,7 @@ class DeadLetterOffice:
         return set().union(*found.values())
 
     async def _remove(self, selection: Selection, before: Callable[[DeadLetter], Awaitable[bool]]) -> int:
-        fits, ids = self._test(selection), await self._whole_ids(selection.ids)
+        fits, ids = self._predicate(selection), await self._resolve_ids(selection.ids)
 
         async def agrees(letter: DeadLetter) -> bool:
             return fits(letter) and await before(letter)
@@ -218,24 +218,24 @@ class DeadLetterOffice:
         data = unmasked(edited, secrets_for(message, self._secrets).mask_value(real), real)
         return as_bytes(data) if edit.binary and not _is_typed_row(message, edit) else data
 
-    async def _next_try(self, letter: DeadLetter, edit: Edit) -> Message:
+    async def _message_to_replay(self, letter: DeadLetter, edit: Edit) -> Message:
         message, resume = letter.message, letter.message.envelope.resume
         addresses = [edit.from_step] if isinstance(edit.from_step, str) else edit.from_step or []
         if mended := edit.data is not UNSET:
-            if digest(data := self._edited(message, edit)) != digest(message.item.data):  # it is another item
+            if digest(data := self._edited(message, edit)) != digest(message.item.data):  # new data gets a new id
                 message = replace(message, id=stable_id(message.id, digest(data)))
             message = replace(message, item=message.item.with_data(data))
         if letter.pipeline is not None and not self._engine.is_enabled(letter.pipeline):
             raise _NotReplayableError(f"its pipeline {letter.pipeline!r} was removed, renamed or disabled")
         if letter.pipeline is not None and resume and resume.steps:
             prepare = partial(self._engine.prepare_replay, message, letter.pipeline, addresses, mended=mended)
-            # A row is parsed here, and one whose quote was never closed holds the rest of its file.
+            # A mended row is parsed on a thread, since one with an unclosed quote holds the rest of its file.
             message = await asyncio.to_thread(prepare) if resume.malformed and mended else prepare()
         elif addresses:
             raise _NotReplayableError("only an item that `continueOnError` set aside can be replayed from a step")
         elif resume and resume.malformed and not mended:
             raise _NotReplayableError("its data could not be read, so it needs new data")
-        # The count gives a new failure a new id, which removing this letter cannot touch.
+        # A letter's id depends on `replays`, so if the replay fails, removing this letter spares the new one.
         envelope = replace(
             message.envelope,
             reply_to=None,
@@ -248,7 +248,7 @@ class DeadLetterOffice:
         return replace(message, envelope=envelope)
 
     async def _send_again(self, letter: DeadLetter, edit: Edit) -> None:
-        engine, message = self._engine, await self._next_try(letter, edit)
+        engine, message = self._engine, await self._message_to_replay(letter, edit)
         if letter.pipeline is not None:
             return await engine.send(message, letter.pipeline)
         try:
@@ -261,7 +261,7 @@ class DeadLetterOffice:
 
 
 def _is_typed_row(message: Message, edit: Edit) -> bool:
-    """Bytes that come as plain text are UTF-8, and would be garbled if they were read in the encoding of the file."""
+    """Whether a file's row was retyped as text. It stays text, since UTF-8 bytes may not be in the file's encoding."""
     resume = message.envelope.resume
     return bool(resume and resume.layout) and isinstance(edit.data, str) and not _CONTROL_CHARACTER.search(edit.data)
 

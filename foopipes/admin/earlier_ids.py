@@ -13,11 +13,11 @@ from foopipes.config.traits import Candidate, KnownPipeline
 from foopipes.core.service import Host
 
 _Steps = frozenset[tuple[str, str]]
-"""The address and task of each."""
+"""The address and the task of each step."""
 
 
 async def earlier_ids(host: Host, project: Project, on_broker: Collection[str] = ()) -> list[KnownPipeline]:
-    """Such an id is made of the triggers, with a digest of the steps where two pipelines shared those."""
+    """Matches ids in use to pipelines. An id is made from the triggers, plus a digest of the steps after a clash."""
     candidates = project.identities.candidates
     unnamed = [
         (one, pipeline) for one, pipeline in zip(candidates, project.pipelines, strict=True) if not one.written_id
@@ -38,7 +38,7 @@ async def earlier_ids(host: Host, project: Project, on_broker: Collection[str] =
 
 
 def _edited(id_: str, steps: _Steps, among: Sequence[tuple[Candidate, PipelineDefinition]]) -> KnownPipeline | None:
-    """It is given the traits of the one pipeline on its triggers that has its tasks, or else only those triggers."""
+    """Guesses the traits of an unmatched id: those of the one pipeline with its triggers and tasks, or its triggers."""
     base_ids = id_, re.sub(r"-[0-9a-f]{8}$", "", id_)
     possible = [(candidate.traits, pipeline) for candidate, pipeline in among if candidate.traits.base_id in base_ids]
     if not possible:
@@ -54,7 +54,7 @@ def _steps_of(pipeline: PipelineDefinition) -> _Steps:
 
 
 async def _ids_in_use(host: Host) -> dict[str, _Steps]:
-    """With the steps of the last run, where the history has one."""
+    """Every pipeline id in the data folder, with the steps of its last run if the history has one."""
     data = host.data
     ids = [backlog.pipeline for backlog in await data.backend.backlogs()]
     ids += filter(None, await data.backend.dead_letters.counts())

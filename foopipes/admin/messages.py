@@ -1,11 +1,11 @@
-"""Publishing from outside."""
+"""Publishing messages through the management API."""
 
 import asyncio
 from collections.abc import Iterable
 from itertools import islice
 from typing import Any
 
-from foopipes.admin.reach import within_reach
+from foopipes.admin.reach import failing_on_outage
 from foopipes.admin.shapes import PublishQuery, RefusedError
 from foopipes.core import clock
 from foopipes.core.errors import AwaitError, UnroutedError
@@ -20,7 +20,7 @@ _AT_ONCE = 2000
 
 
 def queue_service(engine: Control, name: str, *, awaited: bool = False) -> QueueService:
-    """The one to publish on. Raises `RefusedError` if a message would be lost there."""
+    """Finds the service to publish on. Raises `RefusedError` if a message would be lost there."""
     definition = engine.project.services.get(name)
     if not (definition and isinstance(definition.service, QueueService)):
         raise RefusedError(404, f"there is no queue service {name!r}")
@@ -30,7 +30,7 @@ def queue_service(engine: Control, name: str, *, awaited: bool = False) -> Queue
 
 
 async def publish(engine: Control, topic: str, bodies: Iterable[Any], options: PublishQuery) -> int:
-    """Says how many, once they are durable. If an awaited one fails, the others are still sent."""
+    """Returns the number of messages once they are durable. If an awaited one fails, the rest are still sent."""
     service = queue_service(engine, options.service, awaited=options.wait)
     subscribers = engine.subscribers(service, topic)
     if options.wait and service.is_stream:
@@ -45,7 +45,7 @@ async def publish(engine: Control, topic: str, bodies: Iterable[Any], options: P
         return engine.publish(message, service, options.defer, mandatory=options.mandatory, wait=options.wait)
 
     count, failure, remaining = 0, None, iter(bodies)
-    async with within_reach(lambda: engine.queue_problem(service)):
+    async with failing_on_outage(lambda: engine.queue_problem(service)):
         try:
             while batch := list(map(send, islice(remaining, _AT_ONCE))):
                 count += len(batch)

@@ -1,4 +1,4 @@
-"""Which pipelines are paused. That outlasts a restart."""
+"""Stores which pipelines are paused, so that a pause outlasts a restart."""
 
 import logging
 
@@ -22,7 +22,7 @@ class Pauses:
     async def follow(self, documents: Documents) -> None:
         """Pauses the pipelines that have a document there, and no others."""
         changes = None
-        while changes != self._changes:
+        while changes != self._changes:  # a `set` during the read makes its result stale
             changes = self._changes
             stored = {pipeline async for pipeline in documents.keys("", "")}
         for pipeline in stored ^ self._paused:

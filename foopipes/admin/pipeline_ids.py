@@ -36,7 +36,7 @@ class PipelineIds:
         brokers, unreached = _brokers_of(project), None
         if self._confirmed in brokers and project.identities.known == self._known:
             self.unconfirmed = None
-            return _certain(project.identities)
+            return _unambiguous(project.identities)
         for service in (each for each in brokers if not each.is_stream):
             try:
                 async with asyncio.timeout(_BROKER_SECONDS), self._opened(service, running) as opened:
@@ -47,14 +47,14 @@ class PipelineIds:
             if identities:
                 self._confirmed, self.unconfirmed = service, None
                 return await self._remembered(identities)
-        identities = _certain(identify(project.identities.candidates, await self._known_here(project)))
+        identities = _unambiguous(identify(project.identities.candidates, await self._known_here(project)))
         if brokers and not unreached:
-            _refuse_what_others_cannot_know(identities)
+            _require_default_ids(identities)
         self._confirmed, self.unconfirmed = None, unreached
         return await self._remembered(identities)
 
     async def _decide_with_replicas(self, project: Project, service: QueueService) -> Identities | None:
-        """None if the broker keeps nothing."""
+        """Decides under a lease whose value is the replicas' shared record. None if the broker has no leases."""
         if not isinstance(backend := service.broker, Backend):
             return None
         if service.problem:
@@ -65,7 +65,7 @@ class PipelineIds:
                 known = await self._known_here(project, [backlog.pipeline for backlog in await backend.backlogs()])
             else:
                 known = from_stored(lease.value, f"the lease {_LEASE!r} in the service {service.name!r}")
-            identities = _certain(identify(project.identities.candidates, known))
+            identities = _unambiguous(identify(project.identities.candidates, known))
             if lease.value is None or identities.known != known:
                 await lease.save(to_stored(identities.known))
             return identities
@@ -75,7 +75,7 @@ class PipelineIds:
 
     @asynccontextmanager
     async def _opened(self, service: QueueService, running: Project | None) -> AsyncIterator[QueueService]:
-        """The engine opens a new service only once it has the ids, so a copy is used."""
+        """Opens a copy of a service that is not running, since the engine needs the ids before it opens one."""
         if running and any(definition.service is service for definition in running.services.values()):
             yield service
             return
@@ -97,21 +97,21 @@ class PipelineIds:
 
 
 def _brokers_of(project: Project) -> list[QueueService]:
-    """Those where the pipelines with no `id` have queues that replicas share, with `queue` first."""
+    """The replicated queue services that pipelines with no `id` read, with `queue` first."""
     unnamed = [pipeline for pipeline in project.pipelines if not pipeline.options.id]
     names = {"queue", *(when.service.name for pipeline in unnamed for when in pipeline.triggers)} if unnamed else ()
     services = (project.services[name].service for name in sorted(names, key=lambda name: (name != "queue", name)))
     return [service for service in services if isinstance(service, QueueService) and service.replicated]
 
 
-def _certain(identities: Identities) -> Identities:
+def _unambiguous(identities: Identities) -> Identities:
     if identities.doubts:
         raise ConfigError(identities.doubts)
     return identities
 
 
-def _refuse_what_others_cannot_know(identities: Identities) -> None:
-    """With nowhere to share a record, a new replica goes by the config alone."""
+def _require_default_ids(identities: Identities) -> None:
+    """With no shared record, a new replica derives the ids from the config alone, so ours must equal those."""
     problems = [
         Problem(
             candidate.position,

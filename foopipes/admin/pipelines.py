@@ -8,7 +8,7 @@ from typing import Any, cast
 import msgspec
 from msgspec.structs import replace
 
-from foopipes.admin.listing.paging import gently, page_of
+from foopipes.admin.listing.paging import cooperatively, page_of
 from foopipes.admin.listing.rsql import Filter
 from foopipes.admin.masking.credentials import without_credentials, written_credentials
 from foopipes.admin.masking.unmasking import masks_in, refuse_mask, unmasked
@@ -77,17 +77,17 @@ class Pipelines:
         return listed.id
 
     def id_for(self, id_or_name: str | None) -> str | None:
-        """For a search, which may also name a pipeline that is gone."""
+        """Turns a name into an id. An unknown one passes unchanged, since a search may name a removed pipeline."""
         definition = self._engine.project.pipeline(id_or_name or "")
         return definition.id if definition else id_or_name or None
 
     async def page(self, query: ListQuery) -> Page[Pipeline]:
-        rows = [self.row(listed) async for listed in gently(self._all())]
+        rows = [self.row(listed) async for listed in cooperatively(self._all())]
         if query.ql:
             keys = [field.keys[0] for field in fields_of(PipelineOptions).values()]
             known = {*keys, "when", *SECTIONS, *Pipeline.__annotations__, *(key for row in rows for key in row)}
             rows = list(filter(Filter(query.ql, known).matches, rows))
-        return await page_of(gently(rows), query, lambda row: row)
+        return await page_of(cooperatively(rows), query, lambda row: row)
 
     def row(self, listed: Listed) -> Pipeline:
         written, stored = listed.written, listed.stored
@@ -118,7 +118,7 @@ class Pipelines:
 
     async def replace(self, id_or_name: str, body: Any) -> Listed:
         async with self._reloader.lock:
-            stored = self._changeable(id_or_name)
+            stored = self._find_stored(id_or_name)
             definition = _definition_in(body)
             if body.get("id") != stored.id:
                 raise RefusedError(400, f"the body must have the pipeline's id, {stored.id!r}")
@@ -130,7 +130,7 @@ class Pipelines:
 
     async def delete(self, id_or_name: str) -> str:
         async with self._reloader.lock:
-            stored = self._changeable(id_or_name)
+            stored = self._find_stored(id_or_name)
             try:
                 await self._reloader.delete(stored.id)
             except ConfigError as error:
@@ -143,7 +143,7 @@ class Pipelines:
         broken = [stored[id_] for id_ in self._reloader.broken if id_ not in loaded]
         return [*loaded.values(), *(Listed(one.id, one.definition["name"], None, one) for one in broken)]
 
-    def _changeable(self, id_or_name: str) -> StoredPipeline:
+    def _find_stored(self, id_or_name: str) -> StoredPipeline:
         listed = self.find(id_or_name)
         if listed.stored is None:
             raise RefusedError(409, f"the pipeline {listed.name!r} comes from a config file; change it there")
@@ -163,7 +163,7 @@ class Pipelines:
         return definition
 
     def _refuse_copied_masks(self, definition: dict[str, Any], replaced: StoredPipeline | None) -> None:
-        """A definition may start as a copy of the answer about another pipeline."""
+        """Refuses a mask that was copied from another pipeline's definition, as it would be stored as the secret."""
         if new := {*masks_in(definition)} - {*masks_in(replaced.definition if replaced else None)}:
             others = [listed.written for listed in self._all()]
             copied = new & {*masks_in(list(map(self.shown, others)))} - {*masks_in(others)}

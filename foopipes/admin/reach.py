@@ -1,4 +1,4 @@
-"""Runs wait for a queue for as long as it takes. A person at a terminal is told after a while."""
+"""Fails an API request when its queue stays down. A run would wait without end, but a person needs an answer."""
 
 import asyncio
 from collections.abc import AsyncIterator, Callable
@@ -9,27 +9,27 @@ from foopipes.core.queue import QueueService
 from foopipes.runtime.control import Control
 
 PATIENCE_SECONDS = 10.0
-_LOOK_SECONDS = 0.1
+_POLL_SECONDS = 0.1
 
-Trouble = Callable[[], str | None]
+ProblemCheck = Callable[[], str | None]
 
 
-def broker_trouble(engine: Control) -> str | None:
-    """A full disk is left out, since dropping and purging are its cure."""
+def broker_problem(engine: Control) -> str | None:
+    """Why a shared backend cannot be used. A full local disk does not count, since dropping and purging cure it."""
     services = (definition.service for definition in engine.project.services.values())
-    keepers = (each for each in services if isinstance(each, QueueService) and each.replicated and not each.is_stream)
-    return next((keeper.problem for keeper in keepers if keeper.problem), None)
+    backends = (each for each in services if isinstance(each, QueueService) and each.replicated and not each.is_stream)
+    return next((backend.problem for backend in backends if backend.problem), None)
 
 
 @asynccontextmanager
-async def within_reach(trouble: Trouble) -> AsyncIterator[None]:
-    """The block starts once there is no trouble, and may take any time unless trouble comes and stays."""
-    if problem := await _lasting(trouble):
+async def failing_on_outage(check: ProblemCheck) -> AsyncIterator[None]:
+    """Raises `UnavailableError` if `check` reports a problem for `PATIENCE_SECONDS`, before the block or during it."""
+    if problem := await _lasting_problem(check):
         raise UnavailableError(f"nothing was done, because the queue cannot be used now: {problem}")
 
     async def watch() -> None:
-        while not await _lasting(trouble):
-            await asyncio.sleep(_LOOK_SECONDS)
+        while not await _lasting_problem(check):
+            await asyncio.sleep(_POLL_SECONDS)
         deadline.reschedule(0)
 
     try:
@@ -40,12 +40,12 @@ async def within_reach(trouble: Trouble) -> AsyncIterator[None]:
             finally:
                 watcher.cancel()
     except TimeoutError:
-        raise UnavailableError(f"the queue was lost on the way, and a part may have been done: {trouble()}") from None
+        raise UnavailableError(f"the queue was lost on the way, and a part may have been done: {check()}") from None
 
 
-async def _lasting(trouble: Trouble) -> str | None:
+async def _lasting_problem(check: ProblemCheck) -> str | None:
     loop = asyncio.get_running_loop()
     until = loop.time() + PATIENCE_SECONDS
-    while (problem := trouble()) and loop.time() < until:
-        await asyncio.sleep(_LOOK_SECONDS)
+    while (problem := check()) and loop.time() < until:
+        await asyncio.sleep(_POLL_SECONDS)
     return problem

@@ -28,8 +28,8 @@ log = logging.getLogger(__name__)
 STILL_SECONDS = 5.0
 """How long the files must be still before an edit that takes something away goes live by itself."""
 
-# An editor may empty a file and then write it.
-_STABLE_SECONDS = 0.1
+# An editor may empty a file and then write it, so a changed file is read only after this pause.
+_DEBOUNCE_SECONDS = 0.1
 _BROKER_SECONDS = 1.0
 _WATCHING = "watch the config"
 _CONFIRMING = "compare the ids of pipelines with those of the other replicas"
@@ -40,19 +40,19 @@ _LEFT_BEHIND = "%d messages are kept for %r, which was removed, renamed or disab
 class _HeldEdit(NamedTuple):
     from_files: Project
     due: float
-    """By the loop's clock."""
+    """When it goes live, by the event loop's clock."""
 
 
 class Reloader:
     def __init__(self, engine: Control, registry: Registry) -> None:
         self.lock = asyncio.Lock()
-        """Held for each change."""
+        """Held during every change of the running config."""
         self.problems: list[str] = []
         """Why the last edit was refused."""
         self.loaded_at = self.files_read_at = clock.now()
         self.stored: Mapping[str, StoredPipeline] = {}
         self.broken: Mapping[str, str] = {}
-        """Stored pipelines that the files did not fit at start, and why. They take no part until they are mended."""
+        """Why each stored pipeline that does not load with the files is left out. It runs again once mended."""
         self.after_change: list[Callable[[], None]] = []
         self._engine = engine
         self._registry = registry
@@ -80,10 +80,10 @@ class Reloader:
         return StoredPipelines(self._engine.shared_backend or self._engine.host.data)
 
     async def follow_stored(self) -> None:
-        """Takes up what other replicas have changed. One that does not fit this replica's files is left out."""
+        """Applies other replicas' changes to stored pipelines, leaving out any that do not load with our files."""
         while True:
             known = self.stored
-            stored = await self._store.read()  # without the lock, which a reload needs while the server is down
+            stored = await self._store.read()  # unlocked, so that a database outage does not block reloads
             async with self.lock:
                 if self.stored is known:
                     if stored != known:
@@ -98,7 +98,7 @@ class Reloader:
         await self._store.put(pipeline)
         try:
             await self._apply(project, stored, broken)
-        except Exception:  # or the next start would meet what was refused
+        except Exception:  # undo the write, or the next start would load the refused pipeline
             earlier = self.stored.get(pipeline.id)
             await (self._store.put(earlier) if earlier else self._store.delete(pipeline.id))
             raise
@@ -142,7 +142,7 @@ class Reloader:
                 self._supervisor.recovered(_WATCHING)
                 while folders == self._footprint.folders():
                     if self._asked or self._footprint.has_changed():
-                        await self._footprint.until_stable(_STABLE_SECONDS)
+                        await self._footprint.until_stable(_DEBOUNCE_SECONDS)
                         await self.reload(hold_removals=not self._asked)
                     elif self._held is None:
                         await self._watch.wait()
@@ -155,7 +155,7 @@ class Reloader:
         self._asked, self._held = False, None
         self._footprint = self._footprint.now()
         async with self._changing():
-            # The files must stand without the stored pipelines, as they have to at the next start.
+            # The files are loaded without the stored pipelines, as they will be at the next start.
             from_files = await asyncio.to_thread(self._read_files)
             if hold_removals and (sign := next(signs_of_half_a_save(self._engine.project, from_files), None)):
                 self._footprint = self._footprint.joined(from_files.footprint)
@@ -165,7 +165,7 @@ class Reloader:
                 await self._go_live(from_files)
 
     async def _release_held(self) -> None:
-        """The files are not read again, since the next save may begin at any moment."""
+        """Applies the held edit as it was read. Reading again could catch the next save half done."""
         async with self._changing():
             if held := self._held:
                 self._held = None
@@ -210,6 +210,7 @@ class Reloader:
                     log.warning(_LEFT_BEHIND, count, backlog.pipeline)
 
     async def _lacks_earlier_state(self) -> bool:
+        """Whether `state` is now an empty store on the shared backend, while the data folder still has values."""
         host, backend = self._engine.host, self._engine.shared_backend
         if not (backend and isinstance(host.state, Store) and host.state.backend is backend):
             return False
@@ -217,7 +218,7 @@ class Reloader:
         return here is not None and there is None
 
     async def _identified(self, project: Project, running: Project | None) -> Project:
-        """With the ids that its pipelines had before. If they differ, those made through the API are left out."""
+        """Gives the pipelines their remembered ids. If any id changes, the result lacks the stored pipelines."""
         identities = await self._ids.decide(project, running)
         if identities.ids == project.identities.ids:
             return replace(project, identities=identities)
@@ -226,7 +227,7 @@ class Reloader:
         return await asyncio.to_thread(load, project.main, self._registry, namespaces.secrets)
 
     async def _confirm_ids(self) -> None:
-        """After a start or a reload that could not ask the broker."""
+        """Checks the ids against the other replicas', after a start or reload that could not reach the broker."""
         if (broker := self._ids.unconfirmed) and broker.problem:
             raise OutageError(broker.problem)
         async with self.lock:
@@ -266,7 +267,10 @@ class Reloader:
     def _with_stored(
         self, files: Project, stored: Mapping[str, StoredPipeline], may_break: Collection[str]
     ) -> tuple[Project, dict[str, str]]:
-        """Uses the files as they were read then: a half-made edit must not fail a request."""
+        """Adds the stored pipelines. The files are not read again, so that a half-made edit cannot fail a request.
+
+        Those in `may_break` that do not load are left out, and returned with their errors. Any other error is raised.
+        """
         broken: dict[str, str] = {}
         while True:
             joining = [pipeline for pipeline in stored.values() if pipeline.id not in broken]

@@ -31,8 +31,8 @@ class Replicas:
         self._tasks: list[asyncio.Task[None]] = []
 
     async def open(self) -> None:
-        """Waits to know the settings, unless the server is down. Then nothing is delivered until they are known."""
-        self._engine.host.shared(lambda _: self)  # which closes it
+        """Waits a while for the shared settings. If the server is down, delivery stays off until they are read."""
+        self._engine.host.shared(lambda _: self)  # so that the host calls `close`
         self._reloader.after_change.append(self._follow_backend)
         self._follow_backend()
         if backend := self._backend:
@@ -42,7 +42,7 @@ class Replicas:
                     await backend.delivering.wait()
 
     async def close(self) -> None:
-        """Once the runs have ended, and while the services are open."""
+        """Shares the last of the history. It is called after the runs have ended, while the services are open."""
         if self._backend:
             with suppress(TimeoutError, FoopipesError):
                 async with asyncio.timeout(_CLOSING_SECONDS):
@@ -78,7 +78,7 @@ class Replicas:
 
 
 async def _hand_over_settings(data: DataFolder, backend: SharedBackend) -> None:
-    """Moves the data folder's pauses and API-made pipelines. The backend's own win."""
+    """Moves pauses and stored pipelines from the data folder to the backend, keeping any that it already has."""
     for namespace in pauses.NAMESPACE, stored.NAMESPACE:
         here, there = data.documents(namespace), backend.documents(namespace)
         async for key in here.keys("", ""):

@@ -9,10 +9,10 @@ from msgspec.structs import replace
 from foopipes.admin.history.recorder import History
 from foopipes.admin.history.records import keep_first_reports
 from foopipes.admin.history.shared import SharedHistory
-from foopipes.admin.listing.paging import gently, page_of
+from foopipes.admin.listing.paging import cooperatively, page_of
 from foopipes.admin.listing.rsql import Filter
 from foopipes.admin.masking.payloads import as_json, masked, payload, shown_effect
-from foopipes.admin.reach import within_reach
+from foopipes.admin.reach import failing_on_outage
 from foopipes.admin.shapes import DryRun, ListQuery, Outputs, Page, RefusedError, Run, StepNow, StepOutput, StepPlace
 from foopipes.core import clock
 from foopipes.core.ids import new_id
@@ -41,9 +41,9 @@ class Runs:
         records.sort(key=lambda record: record.started_at or record.finished_at or float("inf"))
         records.reverse()
         if wanted is None:
-            return await page_of(gently(records), query, self.row_for_list, len(records))
+            return await page_of(cooperatively(records), query, self.row_for_list, len(records))
         row = _plain_fields if wanted.fields <= {"id", "pipeline", "status"} else self._row
-        found = (record async for record in gently(records) if wanted.matches(row(record)))
+        found = (record async for record in cooperatively(records) if wanted.matches(row(record)))
         return await page_of(found, query, self.row_for_list)
 
     async def records(self, pipeline: str | None = None) -> list[RunRecord]:
@@ -82,7 +82,7 @@ class Runs:
 
     async def invoke(self, pipeline: str, data: Any) -> Run:
         """Returns once the message is durable."""
-        async with within_reach(lambda: self._engine.queue_problem(self._engine.queue)):
+        async with failing_on_outage(lambda: self._engine.queue_problem(self._engine.queue)):
             return self._row(await self.enqueue(pipeline, Message(new_id(), _TRIGGER, Item(data), clock.now())))
 
     async def enqueue(self, pipeline: str, message: Message) -> RunRecord:
@@ -130,7 +130,7 @@ class Runs:
     def _settled_elsewhere(
         self, record: RunRecord, written: asyncio.Future[None], outcome: asyncio.Future[None]
     ) -> None:
-        """A run that started here is no longer queued. Of any other, only the outcome is known."""
+        """Records the outcome of a run that is still queued here, which means that another replica ran it."""
         error, ledger = outcome.exception(), self._history.ledger(record.pipeline)
         sent = written.done() and not written.cancelled() and not written.exception()
         if sent and self._engine.is_enabled(record.pipeline) and record.id in ledger.queued:
@@ -141,7 +141,7 @@ class Runs:
             self._history.enqueue(record)
 
     def _running(self, pipeline: str | None = None) -> list[RunRecord]:
-        """A run is not shown as over until its dead letter is kept."""
+        """Shows every unsettled run as running, so that none looks over before its dead letter is stored."""
         return [replace(record, status="running", finished_at=None) for record in self._engine.running(pipeline)]
 
     async def _find(self, run_id: str) -> RunRecord:
@@ -169,5 +169,5 @@ def invocation(data: Any) -> Message:
 
 
 def _plain_fields(record: RunRecord) -> Any:
-    """The usual searches need no whole row."""
+    """The fields that most searches read, which are much cheaper than a whole masked row."""
     return {"id": record.id, "pipeline": record.pipeline, "status": record.status}

@@ -13,7 +13,7 @@ _PREFIX = ".snapshot."
 
 
 async def snapshot(data: DataFolder) -> IO[bytes]:
-    """An open file that has no name, so its room is free again once it is closed."""
+    """Returns the copy as an open, unlinked file, so that closing it frees its disk space."""
     needed = sum(file.stat().st_size for file in data.path.glob("*.db*")) + 2 * MIN_FREE_DISK_BYTES
     if shutil.disk_usage(data.path).free < needed:
         raise RefusedError(507, f"a backup of a running daemon needs {needed // MIB} MiB free in its data folder")
@@ -26,6 +26,6 @@ async def snapshot(data: DataFolder) -> IO[bytes]:
 
 
 def remove_unfinished(folder: Path) -> None:
-    """Those that a kill left."""
+    """Removes the copies that a killed daemon left behind."""
     for file in folder.glob(f"{_PREFIX}*"):
         file.unlink()

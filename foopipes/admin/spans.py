@@ -25,7 +25,7 @@ _QUEUED_SPANS = 16_384
 
 
 class _TraceIds(RandomIdGenerator):
-    """A run has its trace id before it has a span."""
+    """Makes the SDK use the trace id that the run already has."""
 
     next: int = 0
 
@@ -33,8 +33,8 @@ class _TraceIds(RandomIdGenerator):
         return self.next
 
 
-class _Seldom(logging.Filter):
-    """The SDK logs each failed attempt, and each span that it drops."""
+class _RateLimit(logging.Filter):
+    """Lets one warning through each minute, since the SDK logs every failed export and every dropped span."""
 
     quiet_until = 0.0
 
@@ -52,17 +52,15 @@ class Spans:
         self._secrets = secrets
         self._ids = _TraceIds()
         self._open: dict[int, trace.Span] = {}
-        is_named = "OTEL_SERVICE_NAME" in os.environ or "service.name=" in os.environ.get(
-            "OTEL_RESOURCE_ATTRIBUTES", ""
-        )
+        is_named = "OTEL_SERVICE_NAME" in os.environ or "service.name=" in os.getenv("OTEL_RESOURCE_ATTRIBUTES", "")
         resource = Resource.create({} if is_named else {"service.name": "foopipes"})
         self._provider = TracerProvider(resource=resource, id_generator=self._ids, shutdown_on_exit=False)
         queued = None if "OTEL_BSP_MAX_QUEUE_SIZE" in os.environ else _QUEUED_SPANS
         self._provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter(), queued))
         self._tracer = self._provider.get_tracer("foopipes", version("foopipes"))
-        seldom = _Seldom()
+        rate_limit = _RateLimit()
         for name in [name for name in logging.root.manager.loggerDict if name.startswith("opentelemetry.")]:
-            logging.getLogger(name).addFilter(seldom)
+            logging.getLogger(name).addFilter(rate_limit)
 
     def started(self, record: RunRecord) -> None:
         self._ids.next, context = int(record.trace_id, 16), Context()
@@ -109,7 +107,7 @@ class Spans:
         span.end(_ns(end))
 
     async def close(self) -> None:
-        """A collector that is down does not hold the exit up."""
+        """Flushes on a daemon thread, so that a collector that is down cannot hold up the exit."""
         loop, is_done = asyncio.get_running_loop(), asyncio.Event()
 
         def shut_down() -> None:

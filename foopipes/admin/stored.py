@@ -30,12 +30,12 @@ class StoredPipeline(Struct, frozen=True):
 
     @property
     def file(self) -> str:
-        """What positions name in place of a file."""
+        """Stands for the file name in the positions of errors and steps."""
         return f"api:{self.id}"
 
     @property
     def text(self) -> str:
-        """What the lines of those positions count in."""
+        """The definition as indented JSON, to which the line numbers in positions refer."""
         return msgspec.json.format(encode_json({**self.definition, "id": self.id}), indent=2).decode()
 
     def node(self) -> Node:

@@ -1,4 +1,4 @@
-"""What happened to one order: its runs, its dead letters, and what still waits."""
+"""What happened to one business key, such as an order number: its runs, its dead letters, and what still waits."""
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -24,7 +24,7 @@ class Traces:
         self._engine, self._runs, self._kept, self._dead = engine, runs, kept, dead
 
     async def of(self, name: str) -> Trace:
-        """By a business key or, if it is none, by the id of a trace, a run, a message or a dead letter."""
+        """Looks `name` up as a business key and, failing that, as the id of a trace, run, message or dead letter."""
         recent = await self._runs.records()
         entries = await self._kept.find([name := name.strip()], _MOST_ENTRIES)
         records = [record for record in recent if name in record.keys]
@@ -58,7 +58,7 @@ class Traces:
         return None
 
     async def _letters(self, runs: list[RunRecord], notes: list[Note]) -> list[TracedLetter]:
-        """Of a run that only had an item with the key, those of the other items are left out."""
+        """The runs' dead letters. Where the key belongs to one item of a run, its other items' are left out."""
         with_item = {note.run_id for note in notes if note.kind == "item"}
         owners = {note.id: note.run_id or "" for note in notes if note.kind == "letter"}
         for run in runs:
@@ -75,7 +75,7 @@ class Traces:
         ]
 
     async def _messages(self, runs: list[RunRecord], notes: list[Note]) -> list[TracedMessage]:
-        """Those that have no run yet, or none of their own."""
+        """The messages that have no run yet, or that share one with others in a group."""
         if not (open_ := list(_without_runs(runs, notes, self._is_debounced))):
             return []
         queues = {row["pipeline"]: row for row in await backlog_rows(self._engine)}
@@ -104,7 +104,7 @@ def _is_under_key(entry: Entry, name: str) -> bool:
 def _without_runs(
     runs: list[RunRecord], notes: list[Note], is_debounced: Callable[[str], bool]
 ) -> Iterator[tuple[Note, str | None]]:
-    """A message that waits in a group is told by the note of that, and is done once a later run has its key."""
+    """Yields each note whose message has not run. A gathered or debounced one has run once a later run has its key."""
     started = {(run.message_id, run.pipeline) for run in runs}
     last_start = {run.pipeline: run.started_at or 0 for run in runs}
     gathered = {(note.id, note.pipelines[0]): note for note in notes if note.kind in ("gathered", "counted")}
@@ -113,7 +113,7 @@ def _without_runs(
         is_shared = note.kind == "gathered" or (pipeline and is_debounced(pipeline))
         if (message, pipeline) not in started and not (is_shared and last_start.get(pipeline or "", 0) >= note.time):
             yield note, pipeline
-    # A replay that has no start yet has a record that says so.
+    # A queued replay already has a record with no start time, which `inf` keeps from being listed twice.
     last_child = {(run.parent_run, run.pipeline): run.started_at or inf for run in runs}
     for note in notes:
         if note.kind == "replayed" and last_child.get((note.run_id, note.pipelines[0]), 0) < note.time:

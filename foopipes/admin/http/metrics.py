@@ -10,7 +10,7 @@ from prometheus_client.core import HistogramMetricFamily, Metric
 
 from foopipes.admin.history.recorder import History
 from foopipes.admin.history.totals import DURATION_BOUNDS
-from foopipes.admin.insight.stats import Stock
+from foopipes.admin.insight.stats import QueueDepths
 from foopipes.admin.shapes import DaemonStatus, Stats
 
 _PIPELINE = ["pipeline"]
@@ -21,7 +21,7 @@ _STEP = ["pipeline", "step", "task"]
 class Scrape:
     status: DaemonStatus
     stats: Stats
-    stock: Stock | None
+    depths: QueueDepths | None
     history: History
 
     def text(self) -> bytes:
@@ -36,8 +36,8 @@ class Scrape:
         yield down
         yield from self._runs()
         yield from self._steps()
-        if self.stock:
-            yield from _waiting(self.stock)
+        if self.depths:
+            yield from _waiting(self.depths)
         yield from ProcessCollector(registry=None).collect()
 
     def _runs(self) -> tuple[Metric, ...]:
@@ -73,19 +73,19 @@ class Scrape:
         return items, seconds
 
 
-def _waiting(stock: Stock) -> tuple[Metric, ...]:
+def _waiting(depths: QueueDepths) -> tuple[Metric, ...]:
     backlog = Gauge("foopipes_backlog", "Messages that are due and not yet settled.", labels=_PIPELINE)
     deferred = Gauge("foopipes_deferred", "Messages that are not yet due.", labels=_PIPELINE)
     groups = Gauge("foopipes_open_groups", "Batches, windows or joins that are open.", labels=_PIPELINE)
     age = Gauge("foopipes_backlog_age_seconds", "The age of the oldest, where known.", labels=_PIPELINE)
     dead = Gauge("foopipes_dead_letters", "Dead letters; the unrouted have no pipeline.", labels=_PIPELINE)
-    for pipeline, row in stock.queues.items():
+    for pipeline, row in depths.queues.items():
         if not row.get("uncounted"):
             backlog.add_metric([pipeline], row["backlog"])
         deferred.add_metric([pipeline], row["deferred"])
         groups.add_metric([pipeline], row["groups"])
         if row["oldestAge"] is not None or not row["backlog"]:
             age.add_metric([pipeline], row["oldestAge"] or 0)
-    for owner in dict.fromkeys([None, *stock.queues, *stock.dead]):
-        dead.add_metric([owner or ""], stock.dead.get(owner, 0))
+    for owner in dict.fromkeys([None, *depths.queues, *depths.dead]):
+        dead.add_metric([owner or ""], depths.dead.get(owner, 0))
     return backlog, deferred, groups, age, dead

@@ -17,11 +17,11 @@ from foopipes.admin.insight.flow import flow_of
 from foopipes.admin.insight.source import source_of
 from foopipes.admin.insight.stats import Statistics
 from foopipes.admin.insight.taps import Tap
-from foopipes.admin.listing.paging import gently, page_of
+from foopipes.admin.listing.paging import cooperatively, page_of
 from foopipes.admin.listing.rsql import Filter
 from foopipes.admin.pauses import Pauses
 from foopipes.admin.pipelines import Pipelines
-from foopipes.admin.reach import broker_trouble, within_reach
+from foopipes.admin.reach import broker_problem, failing_on_outage
 from foopipes.admin.reload import Reloader
 from foopipes.admin.replicas import Replicas
 from foopipes.admin.runs import Runs, invocation
@@ -105,7 +105,7 @@ class Operations:
     @route("GET", "/stats")
     async def get_stats(self) -> shapes.Stats:
         """Cumulative counts for each pipeline and step, with backlogs and dead letters."""
-        return self.statistics.stats(await self.statistics.stock())
+        return self.statistics.stats(await self.statistics.queue_depths())
 
     @route("GET", "/pipelines")
     async def list_pipelines(self, query: ListQuery) -> Page[Pipeline]:
@@ -191,7 +191,7 @@ class Operations:
     @route("GET", "/traces")
     async def get_trace(self, query: shapes.TraceQuery) -> shapes.Trace:
         """The runs of one business key or trace, their dead letters, and what still waits."""
-        async with self._brokers():
+        async with self._needing_brokers():
             return await self._traces.of(query.key)
 
     @route("GET", "/backup", 200, (507,))
@@ -213,9 +213,9 @@ class Operations:
     async def list_queues(self, query: ListQuery) -> Page[shapes.QueueRow]:
         """The backlog of each pipeline, those that were removed too."""
         wanted = Filter(query.ql, shapes.QueueRow.__annotations__).matches if query.ql else None
-        async with self._brokers():
+        async with self._needing_brokers():
             rows = await backlog_rows(self._engine)
-        return await page_of(gently(filter(wanted, rows)), query, lambda row: row)
+        return await page_of(cooperatively(filter(wanted, rows)), query, lambda row: row)
 
     @route("POST", "/queues/{id}/move")
     async def move_queue(self, id: str, body: shapes.Move) -> Count:
@@ -230,19 +230,19 @@ class Operations:
     @route("GET", "/dead-letters")
     async def list_dead_letters(self, query: PipelineListQuery) -> Page[Letter]:
         """Dead letters, oldest first, each with the start of its data."""
-        async with self._brokers():
+        async with self._needing_brokers():
             return await self._dead.page(self.pipelines.id_for(query.pipeline), query)
 
     @route("GET", "/dead-letters/{id}")
     async def get_dead_letter(self, id: str) -> Letter:
         """A whole dead letter, by its id or a unique start of that."""
-        async with self._brokers():
+        async with self._needing_brokers():
             return self._dead.row(await self._dead.get(id))
 
     @route("GET", "/dead-letters/{id}/steps")
     async def get_replay_steps(self, id: str) -> shapes.ReplaySteps:
         """The steps at which an item that was set aside can be replayed, and the one where it would go on."""
-        async with self._brokers():
+        async with self._needing_brokers():
             return self._dead.steps(await self._dead.get(id))
 
     @route("DELETE", "/dead-letters/{id}", 204)
@@ -253,32 +253,32 @@ class Operations:
     @route("POST", "/dead-letters/{id}/replay", 202)
     async def replay_dead_letter(self, id: str, body: shapes.Edit) -> shapes.ReplayedOne:
         """Sends a dead letter to its pipeline again, perhaps with new data or from another step."""
-        async with self._brokers():
+        async with self._needing_brokers():
             return await self._dead.replay_one(id, body, self._runs)
 
     @route("POST", "/dead-letters/{id}/dry-run")
     async def dry_run_dead_letter(self, id: str, body: shapes.Edit) -> shapes.DryRun:
         """Tries a replay, and answers with the writes that it would have made. Nothing is saved."""
-        async with self._brokers():
+        async with self._needing_brokers():
             return await self._dead.dry_run(id, body, self._runs)
 
     @route("POST", "/dead-letters:replay", 202, (404, 409))
     async def replay_dead_letters(self, body: shapes.ReplaySelection) -> shapes.Replayed:
         """Replays many dead letters. Those that cannot be replayed are kept."""
-        async with self._brokers():
-            return await self._dead.replay(self._by_id(body), shapes.Edit(from_step=body.from_step))
+        async with self._needing_brokers():
+            return await self._dead.replay(self._with_pipeline_id(body), shapes.Edit(from_step=body.from_step))
 
     @route("POST", "/dead-letters:drop", 200, (404, 409))
     async def drop_dead_letters(self, body: Selection) -> Count:
         """Deletes many dead letters."""
-        async with self._brokers():
-            return Count(count=await self._dead.drop(self._by_id(body)))
+        async with self._needing_brokers():
+            return Count(count=await self._dead.drop(self._with_pipeline_id(body)))
 
     @route("POST", "/dead-letters:export", 200, (404, 409))
     async def export_dead_letters(self, body: Selection) -> Stream[Letter]:
         """Streams many whole dead letters."""
-        async with self._brokers():
-            return Stream(self._exported(await self._dead.select(self._by_id(body))))
+        async with self._needing_brokers():
+            return Stream(self._exported(await self._dead.select(self._with_pipeline_id(body))))
 
     @route("GET", "/openapi.json")
     async def get_openapi(self) -> dict[str, Any]:
@@ -287,20 +287,20 @@ class Operations:
 
         return document(route, PREFIX, _version())
 
-    def _brokers(self) -> AbstractAsyncContextManager[None]:
-        return within_reach(partial(broker_trouble, self._engine))
+    def _needing_brokers(self) -> AbstractAsyncContextManager[None]:
+        return failing_on_outage(partial(broker_problem, self._engine))
 
-    def _by_id(self, selection: Selection) -> Selection:
+    def _with_pipeline_id(self, selection: Selection) -> Selection:
         return replace(selection, pipeline=self.pipelines.id_for(selection.pipeline))
 
     async def _exported(self, letters: AsyncGenerator[DeadLetter, None]) -> AsyncGenerator[list[Letter], None]:
-        async with self._brokers(), aclosing(letters):
+        async with self._needing_brokers(), aclosing(letters):
             async for letter in letters:
                 yield [self._dead.row(letter)]
 
     async def _move(self, source: str, target: str | None) -> Count:
         source = self.pipelines.id_for(source) or source
-        async with self._brokers(), self._reloader.lock:
+        async with self._needing_brokers(), self._reloader.lock:
             count = await move_backlog(self._engine, source, target)
         await self.history.forget_queued(source)
         return Count(count=count)

@@ -22,20 +22,20 @@ BINARY = "application/octet-stream"
 
 @dataclass(frozen=True)
 class Data:
-    """As a body: any JSON, or bytes."""
+    """A request body of any JSON, or of bytes."""
 
     value: Any
 
 
 @dataclass(frozen=True)
 class Messages:
-    """As a body: data, or JSON Lines."""
+    """A request body of one message, or of many as JSON Lines."""
 
     values: Iterable[Any]
 
 
 DefinitionBody = NewType("DefinitionBody", object)
-"""As a body: JSON that the config's own checks will read."""
+"""A request body of JSON that is left for the config loader to check."""
 
 
 @dataclass(frozen=True)

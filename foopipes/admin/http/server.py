@@ -1,4 +1,4 @@
-"""The management listener: who may ask, and how a refusal is told."""
+"""The management listener: authentication, and errors as RFC 9457 problems."""
 
 import asyncio
 import hmac
@@ -48,7 +48,7 @@ class AdminServer:
         self._handlers: set[asyncio.Task[Any]] = set()
         app = web.Application(middlewares=[self._guard], client_max_size=MAX_BODY_BYTES)
         app.on_response_prepare.append(_add_headers)
-        self._open = [
+        self._public = [
             app.router.add_get("/healthz", self._health).resource,
             app.router.add_get("/readyz", self._readiness).resource,
             app.router.add_get("/metrics", self._metrics).resource,
@@ -72,7 +72,7 @@ class AdminServer:
     async def close(self) -> None:
         if self._handlers:
             for unfinished in (await asyncio.wait(self._handlers, timeout=_CLOSING_SECONDS))[1]:
-                unfinished.cancel()  # while it can still answer
+                unfinished.cancel()  # now, while the connection is open for its 503
         if self._runner.server:
             await self._runner.cleanup()
         await self._operations.close()
@@ -83,7 +83,7 @@ class AdminServer:
         assert task
         self._handlers.add(task)
         try:
-            if request.match_info.route.resource not in self._open:
+            if request.match_info.route.resource not in self._public:
                 if not self._has_token(request):
                     return _problem(401, "a bearer token is needed", {"WWW-Authenticate": "Bearer"})
                 if request.method != "GET" and self._engine.exit_code.done():
@@ -127,8 +127,8 @@ class AdminServer:
         from foopipes.admin.http.metrics import Scrape
 
         operations = self._operations
-        stock, status = await operations.statistics.stock(), await operations.get_status()
-        text = Scrape(status, operations.statistics.stats(stock), stock, operations.history).text()
+        depths, status = await operations.statistics.queue_depths(), await operations.get_status()
+        text = Scrape(status, operations.statistics.stats(depths), depths, operations.history).text()
         return web.Response(body=text, headers={"Content-Type": "text/plain; version=0.0.4; charset=utf-8"})
 
 

@@ -25,7 +25,7 @@ def _has_wildcard(topic: str) -> bool:
 
 
 def _stores_used(pipeline: PipelineDefinition) -> tuple[set[str], set[str]]:
-    """The names of those that it reads, and of those that it writes."""
+    """The names of the stores that the pipeline reads, and of those that it writes."""
     read: set[str] = set()
     written: set[str] = set()
     for step in every_step([step for chain in pipeline.sections.values() for step in chain]):
@@ -68,7 +68,7 @@ class _Graph:
                 self._link(own, self._service(service), "uses")
 
     def link_subscribers(self) -> None:
-        """A topic also leads to those that take it by a wildcard."""
+        """Links each topic to the pipelines that subscribe to it through a wildcard."""
         whens = [(pipeline, when) for pipeline in self._project.pipelines for when in pipeline.triggers if when.topic]
         patterns = [(pipeline, when) for pipeline, when in whens if _has_wildcard(when.topic or "")]
         for id_, (queue, topic) in self._topics.items():

@@ -18,7 +18,7 @@ from foopipes.core.json import encode_json
 
 
 def source_of(listed: Listed, shown: dict[str, Any], project: Project) -> Source:
-    """`shown` is its definition, masked."""
+    """The pipeline's lines from its file if they can be shown, or else `shown`, its masked definition, as JSON."""
     definition, node = listed.definition, None
     if definition and not listed.stored and (lines := _file_lines(definition.node, project)):
         place = definition.node.position

@@ -10,7 +10,7 @@ from foopipes.admin.backlogs import backlog_rows
 from foopipes.admin.dead import DeadLetterOffice
 from foopipes.admin.history.recorder import History
 from foopipes.admin.history.totals import StepTotals, add_counts, add_steps
-from foopipes.admin.reach import broker_trouble
+from foopipes.admin.reach import broker_problem
 from foopipes.admin.shapes import PipelineStats, QueueRow, Stats, StepCounts, Waiting
 from foopipes.config.definitions import PipelineDefinition
 from foopipes.core import clock
@@ -19,11 +19,11 @@ from foopipes.core.record import COUNTERS, StepInfo, Tally
 from foopipes.core.trigger import Trigger
 from foopipes.runtime.control import Control
 
-_PATIENCE_SECONDS = 3
+_COUNT_TIMEOUT_SECONDS = 3
 
 
 @dataclass(frozen=True)
-class Stock:
+class QueueDepths:
     queues: dict[str, QueueRow]
     dead: dict[str | None, int]
 
@@ -33,41 +33,41 @@ class Statistics:
         self._engine = engine
         self._history = history
         self._dead = dead
-        self._counting: asyncio.Task[Stock | None] | None = None
+        self._counting: asyncio.Task[QueueDepths | None] | None = None
 
-    async def stock(self) -> Stock | None:
-        """None if the queues cannot tell soon. Callers share one count, so that many cost no more than one."""
-        if broker_trouble(self._engine):
+    async def queue_depths(self) -> QueueDepths | None:
+        """None if the queues do not answer in time. Concurrent callers share one count, to spare the broker."""
+        if broker_problem(self._engine):
             return None
         if self._counting is None or self._counting.done():
             self._counting = asyncio.create_task(self._count())
         counting = self._counting
-        await asyncio.wait([counting], timeout=_PATIENCE_SECONDS)
+        await asyncio.wait([counting], timeout=_COUNT_TIMEOUT_SECONDS)
         return counting.result() if counting.done() else None
 
-    def stats(self, stock: Stock | None) -> Stats:
+    def stats(self, depths: QueueDepths | None) -> Stats:
         steps, infos = self._steps(), self._engine.steps
+        queues = depths.queues if depths else {}
         return Stats(
             time=clock.iso(clock.now()),
-            pipelines=[self._of(one, infos[one.id], steps, stock) for one in self._engine.project.enabled],
-            leftBehind=[row for row in stock.queues.values() if row["state"] in ("removed", "disabled")]
-            if stock
-            else [],
-            unrouted=stock.dead.get(None, 0) if stock else None,
-            deadLetters=sum(stock.dead.values()) if stock else None,
+            pipelines=[self._pipeline_stats(one, infos[one.id], steps, depths) for one in self._engine.project.enabled],
+            leftBehind=[row for row in queues.values() if row["state"] in ("removed", "disabled")],
+            unrouted=depths.dead.get(None, 0) if depths else None,
+            deadLetters=sum(depths.dead.values()) if depths else None,
         )
 
     def close(self) -> None:
         if self._counting:
             self._counting.cancel()
 
-    async def _count(self) -> Stock | None:
+    async def _count(self) -> QueueDepths | None:
         with suppress(FoopipesError):
-            return Stock({row["pipeline"]: row for row in await backlog_rows(self._engine)}, await self._dead.counts())
+            queues = {row["pipeline"]: row for row in await backlog_rows(self._engine)}
+            return QueueDepths(queues, await self._dead.counts())
         return None
 
     def _steps(self) -> StepTotals:
-        """Wherever a step ran: in its own pipeline's runs, in a caller's, and in those still under way."""
+        """Sums each step's counts over its own pipeline's runs, its callers' runs, and the runs under way."""
         steps: StepTotals = {}
         for totals in self._history.totals():
             for key, counts in totals.steps.items():
@@ -75,13 +75,13 @@ class Statistics:
         add_steps(steps, self._engine.running())
         return steps
 
-    def _of(
-        self, pipeline: PipelineDefinition, infos: Sequence[StepInfo], steps: StepTotals, stock: Stock | None
+    def _pipeline_stats(
+        self, pipeline: PipelineDefinition, infos: Sequence[StepInfo], steps: StepTotals, depths: QueueDepths | None
     ) -> PipelineStats:
         totals = self._history.ledger(pipeline.id).totals
         running = self._engine.running(pipeline.id)
         counts = [n for i in infos for n in steps.get((i.pipeline, i.mark), [0] * COUNTERS)]
-        row = stock.queues.get(pipeline.id) if stock else None
+        row = depths.queues.get(pipeline.id) if depths else None
         return PipelineStats(
             id=pipeline.id,
             name=pipeline.name,
@@ -99,5 +99,5 @@ class Statistics:
             )
             if row and not row.get("uncounted")
             else None,
-            deadLetters=stock.dead.get(pipeline.id, 0) if stock else None,
+            deadLetters=depths.dead.get(pipeline.id, 0) if depths else None,
         )

@@ -18,7 +18,7 @@ from foopipes.runtime.control import Control
 MOST_HELD = 1000
 _HEARTBEAT_SECONDS = 10
 # For each second spent on showing items, it leaves this many to the pipelines.
-_REST = 10
+_REST_PER_WORK = 10
 
 
 class Tap:
@@ -39,7 +39,7 @@ class Tap:
         self._engine.exit_code.remove_done_callback(self._wake)
 
     async def batches(self) -> AsyncGenerator[list[Tapped], None]:
-        """Until the daemon stops. An empty one now and then lets the caller notice that its reader has gone."""
+        """Yields until the daemon stops. An empty batch is a heartbeat, which reveals a reader that has gone."""
         while not self._engine.exit_code.done():
             await is_set_within(self._heard, _HEARTBEAT_SECONDS)
             self._heard.clear()
@@ -53,13 +53,13 @@ class Tap:
             self._room = 1
             yield rows
             self._room = MOST_HELD
-            await asyncio.sleep(spent * _REST)
+            await asyncio.sleep(spent * _REST_PER_WORK)
 
     def _wake(self, _exit_code: object) -> None:
         self._heard.set()
 
     def _hear(self, step: StepInfo, item: Item, run: RunContext) -> None:
-        """The oldest make room, so that there is always a later item to tell of the gap."""
+        """Drops the oldest item when full, so that a later one is always there to report the gap."""
         self._held.append((step, item, run.record, clock.now()))
         if len(self._held) > self._room:
             self._held.popleft()

@@ -12,8 +12,8 @@ Row = TypeVar("Row")
 _BETWEEN_YIELDS = 100
 
 
-async def gently(entries: Iterable[T]) -> AsyncIterator[T]:
-    """Lets runs go on during a long search."""
+async def cooperatively(entries: Iterable[T]) -> AsyncIterator[T]:
+    """Yields to the event loop now and then, so that runs go on during a long search."""
     for number, entry in enumerate(entries, 1):
         yield entry
         if not number % _BETWEEN_YIELDS:

@@ -116,7 +116,7 @@ class Filter:
 
 
 class _Argument:
-    """It has no type of its own, and takes that of the value which it meets."""
+    """A value in a query. It is compared as a number, a time or text, to suit the field's value."""
 
     def __init__(self, between_wildcards: Sequence[str], *, bare: bool) -> None:
         self._parts = between_wildcards
@@ -131,7 +131,7 @@ class _Argument:
         if self._number is not None and type(value) in NUMBER_TYPES:
             return not compare_numbers(value, self._number)
         text = value if isinstance(value, str) else dump_json(value).decode()
-        return _fits(text, self._parts) if len(self._parts) > 1 else text == self._text
+        return _matches_wildcards(text, self._parts) if len(self._parts) > 1 else text == self._text
 
     def is_ordered(self, value: Any, order: Callable[[Any, Any], bool]) -> bool:
         if type(value) in NUMBER_TYPES:
@@ -150,8 +150,8 @@ def _instant(text: str) -> datetime | None:
     return None
 
 
-def _fits(text: str, parts: Sequence[str]) -> bool:
-    """In one pass: a regular expression could backtrack without end."""
+def _matches_wildcards(text: str, parts: Sequence[str]) -> bool:
+    """Matches in one pass, since a regular expression with many wildcards could backtrack for very long."""
     first, *middle, last = parts
     at, end = len(first), len(text) - len(last)
     if at > end or not (text.startswith(first) and text.endswith(last)):

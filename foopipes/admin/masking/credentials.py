@@ -79,7 +79,7 @@ def _spans(text: str, key: str, parent: str) -> Iterator[Span]:
         if in_place or is_secret_variable(default[1], named=True):
             yield default.span(2)
     for start, end in places:
-        if "\0" in blanked[start:end]:  # beside a reference, short text is such as `session=`
+        if "\0" in blanked[start:end]:  # short text beside a `${}` is a label, such as `session=`
             yield from (value.span() for value in _LONG_VALUE.finditer(blanked, start, end))
         else:
             yield start, end

@@ -42,7 +42,7 @@ def bytes_from_json(shown: Any) -> bytes:
 
 
 def secrets_for(message: Message, known: Secrets) -> Secrets:
-    """They depend on the message alone, so an edit finds the masks that were shown."""
+    """Adds the message's own secrets. Nothing else varies, so an edit later meets the masks that were shown."""
     headers = message.item.system_metadata.get("response", {}).get("headers", {})
     return known.including((*group_secrets(event_of(message)), *header_secrets(headers)))
 

@@ -11,7 +11,7 @@ from foopipes.core.secrets import MASK
 
 
 def unmasked(edited: Any, shown: Any, real: Any) -> Any:
-    """`shown` is `real` with its masks. Raises `RefusedError` where it is not certain what a mask stands for."""
+    """Puts the real values back into `edited`, an edit of `shown`. Raises `RefusedError` if a mask is ambiguous."""
     if shown != real:
         return _restored(edited, shown, real, "$")
     _refuse_masks_from_elsewhere(edited, real, "$")
@@ -19,7 +19,7 @@ def unmasked(edited: Any, shown: Any, real: Any) -> Any:
 
 
 def _refuse_masks_from_elsewhere(edited: Any, real: Any, path: str) -> None:
-    """The copy may have been shown by a process with other secrets in its environment."""
+    """Refuses a mask that this process would not have made: one with other secrets may have shown the copy."""
     if isinstance(edited, dict) and isinstance(real, dict):
         for key in edited.keys() & real.keys():
             _refuse_masks_from_elsewhere(edited[key], real[key], f"{path}.{key}")
@@ -63,7 +63,7 @@ def _restored(edited: Any, shown: Any, real: Any, path: str) -> Any:
         return _restored_members(edited, shown, real, path)
     if edited == shown:
         return real
-    if shown == real and _has_mask(real):  # asterisks of the user's own
+    if shown == real and _has_mask(real):  # the real data itself holds these asterisks
         return edited
     refuse_mask(path)
 
@@ -78,7 +78,7 @@ def _restored_fields(edited: dict[str, Any], shown: dict[str, Any], real: dict[s
 
 
 def _restored_members(edited: list[Any], shown: list[Any], real: list[Any], path: str) -> list[Any]:
-    """Members may have moved, so each is known by its content. One that changed is known as the only one left."""
+    """Matches members by content, since they may have moved. A single changed one matches the single one gone."""
     places = [at for at, member in enumerate(edited) if _has_mask(member)]
     before = [at for at, member in enumerate(shown) if _has_mask(member)]
     alike: defaultdict[bytes, list[int]] = defaultdict(list)
