@@ -1,7 +1,5 @@
 """`foopipes eval`."""
 
-import os
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, cast
@@ -12,23 +10,20 @@ from foopipes.binding.template import check_defaults, compile_value
 from foopipes.cli.data import read_body
 from foopipes.cli.options import PATH, option
 from foopipes.cli.output import printable
-from foopipes.config.arguments import Reader
+from foopipes.cli.partial_config import bare_reader, optional_main_file
 from foopipes.config.environment import Environment
 from foopipes.config.loader import read_constants
-from foopipes.config.nodes import ConfigError, Problems
-from foopipes.config.services import Services
+from foopipes.config.nodes import ConfigError
 from foopipes.config.sources import read_documents
 from foopipes.core import clock
 from foopipes.core.arguments import Namespaces
 from foopipes.core.bound import Bound
-from foopipes.core.errors import Abort, ArgumentError, TaskError
+from foopipes.core.errors import Abort, TaskError
 from foopipes.core.ids import new_id
 from foopipes.core.item import Item
-from foopipes.core.location import main_file
 from foopipes.core.message import Message
 from foopipes.core.record import Level, RunRecord
 from foopipes.core.registry import Registry
-from foopipes.core.secrets import Secrets
 from foopipes.core.task import RunContext
 from foopipes.formats import dump_json, parse_json
 
@@ -48,7 +43,7 @@ def evaluate(binding: str, data: str, config: Path | None) -> None:
     item = Item(parse_json(read_body(data)))
     if isinstance(value, Bound):
         try:
-            value = _Trial(item).evaluate(value)
+            value = _StubRun(item).evaluate(value)
         except Abort as stopped:
             raise TaskError(f"it stops the run: {stopped}") from None
     click.echo(printable(dump_json(value).decode()).encode())
@@ -56,25 +51,21 @@ def evaluate(binding: str, data: str, config: Path | None) -> None:
 
 def _surroundings(config: Path | None, *, needs_constants: bool) -> tuple[Environment, Namespaces]:
     """Only the constants and the services' names are read, so the rest of the config may be half written."""
-    main = main_file(config) if config else None
-    with suppress(ArgumentError):
-        main = main or main_file(Path())
-    folder, problems, secrets = main.parent if main else Path(), Problems(), Secrets()
+    main, stores = optional_main_file(config), {"state"}
     constants: dict[str, Any] = {}
-    environment, namespaces = Environment(os.environ, folder, secrets), Namespaces(constants, os.environ, (), secrets)
-    stores = {"state"}
+    reader = bare_reader(main.parent if main else Path(), Registry(), constants)
     if main:
-        reader = Reader(problems, environment, namespaces, Services(Registry(), folder, {}).find, fixed=True)
         documents = read_documents(main, reader)
         read_constants(documents, reader, constants)
         stores.update(documents.services)
-    if needs_constants and problems.any_error:
-        raise ConfigError(replace(problem, message=secrets.mask(problem.message)) for problem in problems.found)
-    return environment, replace(namespaces, stores=stores)
+    if needs_constants and reader.problems.any_error:
+        mask = reader.namespaces.secrets.mask
+        raise ConfigError(replace(problem, message=mask(problem.message)) for problem in reader.problems.found)
+    return reader.environment, replace(reader.namespaces, stores=stores)
 
 
-class _Trial:
-    """As much of a run as a binding reads."""
+class _StubRun:
+    """Stands in for a `RunContext`, with only the parts that a binding reads."""
 
     item_id, metadata, metadata_value = RunContext.item_id, RunContext.metadata, RunContext.metadata_value
     position = RunContext.position

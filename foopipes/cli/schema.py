@@ -1,26 +1,20 @@
 """`foopipes schema`."""
 
 import json
-import os
 from pathlib import Path
 
 import click
 
 from foopipes import daemon
 from foopipes.cli.options import PATH, option
-from foopipes.config.arguments import Reader
-from foopipes.config.environment import Environment
-from foopipes.config.nodes import ConfigError, Problems
+from foopipes.cli.partial_config import bare_reader, optional_main_file
+from foopipes.config.nodes import ConfigError
 from foopipes.config.plugins import load_plugins
 from foopipes.config.reference import filters_page, services_page, tasks_page
 from foopipes.config.schema import config_schema
-from foopipes.config.services import Services
 from foopipes.config.sources import read_documents
-from foopipes.core.arguments import Namespaces
 from foopipes.core.errors import ArgumentError
-from foopipes.core.location import main_file
 from foopipes.core.registry import Registry
-from foopipes.core.secrets import Secrets
 
 
 @click.command()
@@ -60,19 +54,13 @@ def _plugins_page(registry: Registry) -> str:
 def _registry(config: Path | None) -> Registry:
     """Only the plugins are loaded: a config that is half written is the one that needs a schema most."""
     registry = daemon.built_ins().copy()
-    try:
-        main = main_file(config or Path())
-    except ArgumentError:
-        if config:
-            raise
+    if (main := optional_main_file(config)) is None:
         return registry
-    folder, problems, secrets = main.parent, Problems(), Secrets()
-    environment, namespaces = Environment(os.environ, folder, secrets), Namespaces({}, os.environ, (), secrets)
-    reader = Reader(problems, environment, namespaces, Services(registry, folder, {}).find, fixed=True)
+    reader = bare_reader(main.parent, registry, {})
     documents = read_documents(main, reader)
     if documents.complete:
-        problems.found.clear()
-        load_plugins(documents.plugins, reader, registry, folder)
-    if problems.any_error:
-        raise ConfigError(problems.found)
+        reader.problems.found.clear()
+        load_plugins(documents.plugins, reader, registry, main.parent)
+    if reader.problems.any_error:
+        raise ConfigError(reader.problems.found)
     return registry
