@@ -20,8 +20,8 @@ from foopipes.core.files import sync_path
 
 _FORMAT_VERSION = 1
 _MANIFEST = "foopipes-backup.json"
-_BESIDE = re.compile(rf"{re.escape(PIPELINE_IDS)}|history/\w[\w.]*")
-"""The files beside the database. Only a folder that 0.1.0 left has `history`."""
+_OTHER_FILES = re.compile(rf"{re.escape(PIPELINE_IDS)}|history/\w[\w.]*")
+"""What is backed up besides the database. Only a folder from version 0.1.0 has `history`."""
 _NOT_DATA = {"lock", ".gitignore", "lost+found"}
 
 
@@ -35,7 +35,7 @@ def write_backup(file: Path, folder: Path, database: IO[bytes], size: int | None
                 shutil.copyfileobj(database, target)
             if archive.getinfo(DATABASE).file_size != size:
                 raise FoopipesError("the daemon stopped before the copy was whole")
-            for name in filter(_BESIDE.fullmatch, (str(path.relative_to(folder)) for path in folder.rglob("*"))):
+            for name in filter(_OTHER_FILES.fullmatch, (str(path.relative_to(folder)) for path in folder.rglob("*"))):
                 archive.write(folder / name, name)
         sync_path(draft)
         draft.replace(file)
@@ -43,6 +43,7 @@ def write_backup(file: Path, folder: Path, database: IO[bytes], size: int | None
 
 
 def is_backup(file: Path) -> bool:
+    """An empty file counts too, since replacing it loses nothing."""
     with suppress(zipfile.BadZipFile), zipfile.ZipFile(file) as archive:
         return _MANIFEST in archive.namelist()
     return not file.stat().st_size
@@ -64,7 +65,7 @@ def back_up_stopped(file: Path, folder: Path) -> None:
 
 
 def restore(file: Path, folder: Path) -> str:
-    """The caller holds the lock. Says when the backup was taken."""
+    """The caller holds the lock. Returns the time at which the backup was taken."""
     if {entry.name for entry in folder.iterdir()} - _NOT_DATA:
         raise FoopipesError(f"the data folder {folder} is not empty; move it away, or name another with --data-dir")
     with TemporaryDirectory(dir=folder, prefix=".restore.") as scratch:
@@ -72,7 +73,7 @@ def restore(file: Path, folder: Path) -> str:
             with zipfile.ZipFile(file) as archive:
                 if (manifest := json.loads(archive.read(_MANIFEST)))["v"] > _FORMAT_VERSION:
                     raise FoopipesError(f"{file} was made by a newer Foopipes")
-                names = [*filter(_BESIDE.fullmatch, archive.namelist()), DATABASE]
+                names = [*filter(_OTHER_FILES.fullmatch, archive.namelist()), DATABASE]
                 copies = [Path(archive.extract(name, scratch)) for name in names]
             schema.usable_version(copies[-1])
         except (zipfile.BadZipFile, zlib.error, EOFError, KeyError, ValueError, sqlite3.Error) as error:

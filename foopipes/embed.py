@@ -33,9 +33,9 @@ class Stage:
     kind: Literal["extract", "transform", "load"]
     code: Any = field(repr=False)
     item_count: int = 0
-    """Its outputs; for `load`, the items that it took."""
+    """How many items it output or, for `load`, took."""
     skipped_count: int = 0
-    """Its inputs that gave no output."""
+    """How many of its inputs gave no output."""
 
 
 class _StageTask(Task, names="stage"):
@@ -131,7 +131,7 @@ class Pipeline(Generic[T]):
             return await compiled.execute(message.item, run)
         except RunFailure as failed:
             cause = failed.cause.cause
-        raise cause  # outside the handler, which would become its context
+        raise cause  # outside the `except`, so that `RunFailure` does not become its `__context__`
 
     def _followed_by(self, stage: Stage) -> "Pipeline[Any]":
         if not callable(stage.code):

@@ -26,12 +26,12 @@ from foopipes.runtime.decoding import decode
 from foopipes.runtime.gather import ledger
 
 _AT_ONCE = 500
-_LULL_SECONDS = 5
-_PATIENCE_SECONDS = 10
+_IDLE_READ_SECONDS = 5
+_CONNECT_SECONDS = 10
 
 
 class Migration:
-    """The engine runs the new config, taking no messages, on the old daemon's data folder."""
+    """Takes an engine that has the new config and the old daemon's data folder, and that consumes no messages."""
 
     def __init__(self, engine: Control, old: Project, warn: Callable[[str], None]) -> None:
         if engine.shared_backend is None:
@@ -62,7 +62,7 @@ class Migration:
                 backends.append(queue.broker)
             for backend in dict.fromkeys(reversed(backends)):
                 if backend is not self._target:
-                    await self._empty(backend)
+                    await self._drain(backend)
 
     async def _copy_store(self, store: Store) -> None:
         """Once only, or a second run would bring back what the new daemon has deleted since."""
@@ -72,7 +72,7 @@ class Migration:
             self._warn(f"the store {store.name} was copied by an earlier run, and is left as it is now")
             return
         page: list[Change] = []
-        async for change in store.entries() or self._listed(store):
+        async for change in store.entries() or self._known_documents(store):
             page.append(change)
             if len(page) == _AT_ONCE:
                 await self._add_missing(store.name, page)
@@ -94,23 +94,23 @@ class Migration:
         await asyncio.gather(*(documents.put(change.address, change.data, ttl=change.ttl) for change in missing))
         self.counts["document"] += len(missing)
 
-    async def _listed(self, store: Store) -> AsyncIterator[Change]:
-        """The values of `set`, Foopipes' own, and the documents of the indices that the old config names."""
-        shelves = {("", ""), (dedupe.INDEX, ""), (saved.INDEX, ""), (ledger.INDEX, "")}
+    async def _known_documents(self, store: Store) -> AsyncIterator[Change]:
+        """For a store that cannot list everything: `set` values, internal indexes, and those the old config names."""
+        indexes = {("", ""), (dedupe.INDEX, ""), (saved.INDEX, ""), (ledger.INDEX, "")}
         for pipeline in self._old.pipelines:
             for step in (step for chain in pipeline.sections.values() for step in every_step(chain)):
                 for family in (access.family for access in step.accesses if access.family.store == store.name):
                     if family.index is None or family.data_type is None:
                         self._warn(f"{step.position}: an index that is bound cannot be listed, so it is not copied")
                     else:
-                        shelves.add((family.index, family.data_type))
-        for index, data_type in sorted(shelves):
+                        indexes.add((family.index, family.data_type))
+        for index, data_type in sorted(indexes):
             async for key in store.keys(index, data_type):
                 if (data := await store.get(address := Address(key, index, data_type))) is not MISSING:
                     yield Change(address, data)
 
-    async def _empty(self, backend: Backend) -> None:
-        """Messages are moved, since the old daemon's data folder would otherwise deliver them as well."""
+    async def _drain(self, backend: Backend) -> None:
+        """Moves messages and dead letters. Copies would be delivered twice if the old daemon were started again."""
         topics = {
             pipeline.id: tuple(w.topic for w in pipeline.triggers if w.topic and w.service.name == "queue")
             for pipeline in self._old.enabled
@@ -130,7 +130,7 @@ class Migration:
             self._warn("the old queue still holds deferred or new messages; run this again once they are due")
 
     async def _copy_lease(self, backend: Backend, name: str) -> None:
-        """It holds a scheduler's last tick."""
+        """A trigger keeps its progress in its lease, such as a scheduler's last tick."""
         async with backend.lease(name, wait=False) as old, self._target.lease(name, wait=False) as new:
             if old is None:
                 raise FoopipesError("a replica of the old config is still running; stop them all first")
@@ -142,7 +142,7 @@ class Migration:
         try:
             with suppress(TimeoutError):
                 while not await backend.is_empty([pipeline]):
-                    async with asyncio.timeout(_LULL_SECONDS):
+                    async with asyncio.timeout(_IDLE_READ_SECONDS):
                         deliveries = await source.read(_AT_ONCE)
                     await self._target.write([Outgoing(_packet_of(delivery), [pipeline]) for delivery in deliveries])
                     for delivery in deliveries:
@@ -162,7 +162,7 @@ def _backend_of(service: Service) -> Backend | None:
 
 
 def _packet_of(delivery: Delivery) -> Packet:
-    """What another client sent is read as its broker's rules say. What cannot be read stays as it is."""
+    """Converts another client's message to Foopipes' own format. One that cannot be decoded stays as it is."""
     message, problem = decode(delivery) if delivery.foreign else (None, None)
     return pack(message) if message and not problem else delivery.packet
 
@@ -172,7 +172,7 @@ async def _open(services: Iterable[Service], host: Host, stack: AsyncExitStack) 
     for service in services:
         await service.open(host)
         stack.push_async_callback(service.close)
-        deadline = loop.time() + _PATIENCE_SECONDS
+        deadline = loop.time() + _CONNECT_SECONDS
         while service.problem:
             if loop.time() > deadline:
                 raise FoopipesError(f"the old service {service.name!r} cannot be used: {service.problem}")

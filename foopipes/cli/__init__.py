@@ -11,7 +11,7 @@ from foopipes.cli.output import printable
 from foopipes.core import admin_token
 from foopipes.core.errors import ArgumentError, FoopipesError
 
-# Each is imported only when it is run, so that a command pays only for what it uses.
+# The module of each command. It is imported only when the command runs, to keep the start fast.
 COMMANDS = {
     "run": "run",
     "validate": "run",
@@ -44,7 +44,8 @@ class _Commands(click.Group):
         return next(c for c in vars(module).values() if isinstance(c, click.Command) and c.name == cmd_name)
 
     def invoke(self, ctx: click.Context) -> Any:
-        gc.set_threshold(200_000)  # above what a start or the runs in flight make, or all of it is scanned in vain
+        # More objects than a start or the runs in flight hold, so that the collector does not scan live ones in vain.
+        gc.set_threshold(200_000)
         try:
             return super().invoke(ctx)
         except BrokenPipeError:

@@ -22,7 +22,7 @@ from foopipes.core.lock import FolderLock
 
 T = TypeVar("T")
 
-_PATIENCE_SECONDS = 60.0
+_LOCK_TIMEOUT_SECONDS = 60.0
 _PAGE_SIZE = 1000
 
 
@@ -44,11 +44,11 @@ class Client:
         return False
 
     def request(self, method: str, *path: str, **options: Any) -> Any:
-        with self.open(method, *path, **options) as response, self._answering():
+        with self.open(method, *path, **options) as response, self._explaining_failures():
             return decode_json(response.read() or b"null")
 
     def items(self, path: str, **query: Any) -> Iterator[Any]:
-        """Every page of a list."""
+        """The items of a list, from all of its pages."""
         for page in count():
             answer = self.request("GET", path, query={**query, "page": page, "size": _PAGE_SIZE})
             yield from answer["items"]
@@ -58,7 +58,7 @@ class Client:
     def lines(self, response: http.client.HTTPResponse) -> Iterator[Any]:
         """The values of a stream. Unlike `readline`, `read1` fails if the stream is cut short."""
         unfinished: list[bytes] = []
-        with self._answering():
+        with self._explaining_failures():
             while chunk := response.read1(65536):
                 *ended, rest = chunk.split(b"\n")
                 if ended:
@@ -86,7 +86,7 @@ class Client:
             raise ArgumentError("a topic, pipeline or id cannot be empty")
         headers = {"Authorization": f"Bearer {self.token.strip()}".encode(), "Content-Type": content_type.encode()}
         with closing(http.client.HTTPConnection(self._address.netloc)) as connection:
-            with self._answering():
+            with self._explaining_failures():
                 connection.request(method, target, content, headers)
                 response = connection.getresponse()
                 detail = decode_json(response.read())["detail"] if response.status >= 400 else None
@@ -95,7 +95,7 @@ class Client:
             yield response
 
     @contextmanager
-    def _answering(self) -> Iterator[None]:
+    def _explaining_failures(self) -> Iterator[None]:
         try:
             yield
         except (OSError, ValueError, http.client.HTTPException) as error:
@@ -105,11 +105,11 @@ class Client:
 def with_client(config: Path, data_dir: Path | None, work: Callable[[Client], T]) -> T:
     with closing(FolderLock(data_folder(config, data_dir))) as lock:
         client = daemon_or_lock(lock)
-        return work(client) if client else _directly(config, lock, work)
+        return work(client) if client else _with_own_engine(config, lock, work)
 
 
 def fetched(config: Path, data_dir: Path | None, rows: Callable[[Client], Iterable[Any]]) -> Iterator[Any]:
-    """All are fetched to a file first: a slow reader must not keep the data folder locked, or print half a list."""
+    """Spools all rows first, so that a slow reader cannot keep the folder locked and a failure prints nothing."""
     with tempfile.SpooledTemporaryFile(MIB) as spool:
 
         def fetch(api: Client) -> None:
@@ -132,8 +132,8 @@ def daemon_client(config: Path, data_dir: Path | None) -> Client:
 
 
 def daemon_or_lock(lock: FolderLock) -> Client | None:
-    """Waits while the folder's owner is a daemon that is starting or stopping, or another command."""
-    deadline = time.monotonic() + _PATIENCE_SECONDS
+    """Returns the running daemon's client, or None once the lock is taken. It waits out any other holder."""
+    deadline = time.monotonic() + _LOCK_TIMEOUT_SECONDS
     while not lock.try_acquire("command"):
         if (contact := lock.contact()) and (client := Client(contact["url"], contact["token"])).is_listening():
             return client
@@ -143,7 +143,7 @@ def daemon_or_lock(lock: FolderLock) -> Client | None:
     return None
 
 
-def _directly(config: Path, lock: FolderLock, work: Callable[[Client], T]) -> T:
+def _with_own_engine(config: Path, lock: FolderLock, work: Callable[[Client], T]) -> T:
     import asyncio
     import signal
     from concurrent.futures import Future

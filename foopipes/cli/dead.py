@@ -20,8 +20,8 @@ def dead() -> None:
     """Look at, replay or drop dead letters. An ID may be the unique start of one."""
 
 
-def _choosing(command: F) -> F:
-    """These are no environment variables: a stray one must not decide what is deleted or sent again."""
+def _selection_options(command: F) -> F:
+    """The selecting options ignore the environment, so that a stray variable cannot decide what is deleted."""
     parameters: list[Callable[[F], F]] = [
         project_options,
         click.option("--all", "every", is_flag=True, help="Every dead letter."),
@@ -67,7 +67,7 @@ def list_letters(pipeline: str | None, ql: str | None, as_json: bool, config: Pa
 
 
 @dead.command()
-@_choosing
+@_selection_options
 @json_option
 def show(as_json: bool, config: Path, data_dir: Path | None, **chosen: Any) -> None:
     """Print dead letters whole, each as a JSON object."""
@@ -76,7 +76,7 @@ def show(as_json: bool, config: Path, data_dir: Path | None, **chosen: Any) -> N
 
 
 @dead.command()
-@_choosing
+@_selection_options
 @click.option("--data", metavar="DATA", help="New data for one letter: JSON, @file or -.")
 @click.option("--binary", is_flag=True, help="Take the new data as bytes.")
 @click.option(
@@ -108,7 +108,7 @@ def replay(
 
 
 @dead.command()
-@_choosing
+@_selection_options
 def drop(config: Path, data_dir: Path | None, **chosen: Any) -> None:
     """Delete dead letters for good."""
     selection = _selection(**chosen)

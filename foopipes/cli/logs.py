@@ -41,7 +41,7 @@ class _Stderr(logging.Handler):
 
 
 def start_logging(level: str, log_format: str, secrets: Secrets) -> None:
-    """Libraries log only warnings: below that, some would write whole requests."""
+    """Libraries are held to warnings and above, since at lower levels some would log whole requests."""
     handler = _Stderr()
     handler.setFormatter(_Formatter(secrets, log_format == "json"))
     wanted = logging.getLevelNamesMapping()[level.upper()]

@@ -94,7 +94,7 @@ def invoke(pipeline: str, data: str, binary: bool, dry_run: bool, config: Path, 
 
 
 def _print_effects(answer: dict[str, Any]) -> None:
-    """To the standard error, which leaves the outputs as data."""
+    """Prints to stderr, so that stdout holds only the outputs."""
     for effect in answer["effects"]:
         lines = [f"{name}: {as_json(value)}" for name, value in effect["details"].items()]
         if "data" in effect:

@@ -29,7 +29,7 @@ def print_json(value: Any, indent: int = -1) -> None:
 
 
 def print_json_list(rows: Iterable[Any]) -> None:
-    """Holds one row at a time."""
+    """Streams a JSON array, so that only one row is in memory at a time."""
     write, before = sys.stdout.buffer.write, b"["
     for row in rows:
         write(before + as_json(row).encode())

@@ -38,7 +38,9 @@ def runs(
         (print_json if as_json else _print_run)(run)
         return
     most = limit or (None if as_json else _IN_A_TABLE + 1)
-    found = fetched(config, data_dir, lambda api: islice(_each_once(api.items("runs", pipeline=pipeline, ql=ql)), most))
+    found = fetched(
+        config, data_dir, lambda api: islice(_without_repeats(api.items("runs", pipeline=pipeline, ql=ql)), most)
+    )
     if as_json:
         print_json_list(found)
         return
@@ -48,8 +50,8 @@ def runs(
         click.echo(f"these are the newest {_IN_A_TABLE}; see --limit", err=True)
 
 
-def _each_once(found: Iterable[Any]) -> Iterator[Any]:
-    """New runs push the others onto the next page."""
+def _without_repeats(found: Iterable[Any]) -> Iterator[Any]:
+    """A run can come twice, since new runs push the others onto the next page."""
     seen = set()
     for run in found:
         if run["id"] not in seen:

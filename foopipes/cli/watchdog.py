@@ -2,7 +2,7 @@
 
 Nothing here reads a clock, which would also run while the process is stopped or the machine is suspended. A thread
 counts its own ticks. Code that holds the interpreter lock keeps that thread from running, so timers of processor time
-stand behind it.
+(SIGVTALRM, then SIGPROF) are the fallback.
 """
 
 import asyncio
