@@ -20,7 +20,7 @@ class _JumpingSelector(selectors.DefaultSelector):
         self.elapsed = 0.0
         self.calls_in_threads = 0
         self.still: asyncio.Event | None = None
-        """Set, in place of the next jump."""
+        """If there is one, it is set when the loop is next idle, and the clock does not jump."""
 
     def select(self, timeout: float | None = None) -> list[tuple[selectors.SelectorKey, int]]:
         if self.still and timeout != 0 and not self.calls_in_threads:
@@ -30,7 +30,7 @@ class _JumpingSelector(selectors.DefaultSelector):
             return events
         if not timeout:
             return super().select(timeout)
-        # A thread that really outlasts the timer does not hold the clock, or no timeout could end it.
+        # While threads work, wait in real time. If they outlast the timer, jump anyway, so that timeouts can fire.
         events = super().select(max(timeout, _LEAST_PATIENCE_SECONDS) if self.calls_in_threads else 0)
         if not events:
             self.elapsed += timeout
@@ -57,7 +57,7 @@ class _VirtualLoop(asyncio.SelectorEventLoop):
         self.jumping.calls_in_threads -= 1
 
     async def shutdown_default_executor(self, timeout: float | None = None) -> None:
-        """With no timeout, which the clock would jump to at once."""
+        """Ignores the timeout, since the virtual clock would jump to it at once."""
         await super().shutdown_default_executor()
 
 

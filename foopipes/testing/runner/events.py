@@ -1,4 +1,4 @@
-"""Makes a case's events happen, each through the engine's own way in."""
+"""Plays a case's events, each through the entry point that the real trigger would use."""
 
 import asyncio
 import hashlib
@@ -63,7 +63,7 @@ class Player:
                 await outlet.trigger.serve(outlet)
 
     async def _finish(self) -> None:
-        """`Engine.until_idle` looks every second, which is too often for a message deferred by a month."""
+        """Waits for idleness with doubling pauses. `Engine.until_idle` polls each second, too often for long defers."""
         engine, pause = self._engine, 1
         while engine.gate.running or not (engine.environment.exit_code.done() or await self._nothing_waits()):
             if pause > _LONGEST_PAUSE:

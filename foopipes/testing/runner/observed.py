@@ -15,7 +15,7 @@ _WORST_FIRST = ("failed", "running", "aborted", "completed")
 
 
 def observe(world: World, records: Sequence[RunRecord], exit_code: int | None) -> dict[str, Any]:
-    """By the name of each field of `Expect`."""
+    """The result has a key for each field of `Expect`."""
     happened = ("published", "requests", "answers", "commands", "statements", "rows", "tasks", "outputs", "logged")
     statuses = {record.status for record in records}
     return {

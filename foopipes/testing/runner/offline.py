@@ -33,7 +33,7 @@ def offline() -> Iterator[list[str]]:
 
 @cache
 def _install_hook() -> None:
-    """Once, because a hook cannot be removed."""
+    """Runs only once, because an audit hook cannot be removed."""
     sys.addaudithook(_refuse)
 
 

@@ -97,21 +97,24 @@ def fits(wanted: Any, found: Any) -> bool:
 
 
 def pair_off(wanted: Sequence[Any], found: Sequence[Any]) -> dict[int, int]:
-    """As many pairs as can be made, by place in `found`. A loose pattern never takes what a strict one needs."""
+    """Maps indexes in `found` to indexes in `wanted`.
+
+    It is a maximum bipartite matching, so a loose pattern never takes the value that a strict one needs.
+    """
     candidates = [[place for place, value in enumerate(found) if fits(pattern, value)] for pattern in wanted]
     owners: dict[int, int] = {}
 
-    def seat(number: int, tried: set[int]) -> bool:
+    def augment(number: int, tried: set[int]) -> bool:
         for place in sorted(candidates[number], key=lambda place: place in owners):
             if place not in tried:
                 tried.add(place)
-                if place not in owners or seat(owners[place], tried):
+                if place not in owners or augment(owners[place], tried):
                     owners[place] = number
                     return True
         return False
 
     for number in range(len(wanted)):
-        seat(number, set())
+        augment(number, set())
     return owners
 
 

@@ -115,7 +115,7 @@ class _Reader(Reader):
         return content.decode("utf-8-sig") if self.nested else content
 
     def _refuse_empty_keys(self, declaration: type, entries: Mapping[str, Entry]) -> None:
-        """In a config an empty key is the same as none. Here it would look like a check, and be none."""
+        """A config ignores an empty key. In an expectation it would look like a check while checking nothing."""
         for field in fields_of(declaration).values():
             if not (entry := entries.get(field.keys[0])) or field.shape.base is Any:
                 continue

@@ -23,7 +23,7 @@ _BY_BASE: dict[type, type] = {HttpService: CannedHttp, SqlService: CannedSql, Co
 
 
 class StandIns(Registry):
-    """For one load. The loader adds plugins to a copy, so the copy must be this same object."""
+    """Serves one load. `copy` returns the same object, so that plugins added to the copy get stand-ins too."""
 
     def __init__(self, canned_tasks: Collection[str]) -> None:
         super().__init__()

@@ -41,7 +41,7 @@ class Unopened:
 
 
 class PluginService:
-    """Nothing is known of what it does, so it is opened only if the test file says so."""
+    """Mixed into a plugin's service. It might contact anything, so it is opened only if the test file says so."""
 
     _name: str
     _opened = False

@@ -12,7 +12,7 @@ from foopipes.testing.runner.format import Case, CaseFile
 from foopipes.testing.runner.offline import offline
 from foopipes.testing.runner.reading import read_cases
 from foopipes.testing.runner.registry import StandIns
-from foopipes.testing.runner.targets import Names
+from foopipes.testing.runner.targets import NameChecker
 from foopipes.testing.runner.trial import Trial
 
 _ENDINGS = (".test.yml", ".test.yaml")
@@ -68,7 +68,7 @@ def _load(main: Path, file: CaseFile, case: Case, problems: Problems) -> Trial:
                 hint = "; give it under `env` in the test file" if problem.message.endswith(" is not set") else ""
                 problems.error(problem.position, problem.message + hint)
         raise
-    Names(project, registry, problems).check(file, case)
+    NameChecker(project, registry, problems).check(file, case)
     hidden = Secrets()
     for value in secrets.added - set(variables.values()):
         hidden.add(value)

@@ -1,4 +1,4 @@
-"""Finds what a case names in the config, and says at load what is not there."""
+"""Finds the pipelines, triggers and services that a case names, and reports at load those that the config lacks."""
 
 import os
 from collections.abc import Iterable
@@ -23,7 +23,7 @@ from foopipes.testing.runner.part import Part
 
 
 def triggers(project: Project) -> dict[Trigger, list[str]]:
-    """Those that some pipeline names in `when`, with the pipelines' ids."""
+    """The triggers that some pipeline names in `when`, each with the ids of those pipelines."""
     found: dict[Trigger, list[str]] = {}
     for pipeline in project.enabled:
         for service in dict.fromkeys(when.service for when in pipeline.triggers):
@@ -42,7 +42,7 @@ def subscribers(project: Project, event: Event) -> list[str]:
 
 
 def watchers(project: Project, dropped: str) -> dict[FileWatcher, str]:
-    """Those that take the file, with its name in each one's folder."""
+    """The filewatchers that take the dropped file, each with the file's name within its folder."""
     found = {}
     for watcher in triggers(project):
         if isinstance(watcher, FileWatcher):
@@ -70,7 +70,7 @@ def tails(project: Project, event: Event) -> list[Trigger]:
     return [tail for tail in triggers(project) if isinstance(tail, Tail) and event.service in (None, tail.name)]
 
 
-class Names:
+class NameChecker:
     def __init__(self, project: Project, registry: Registry, problems: Problems) -> None:
         self._project = project
         self._registry = registry
@@ -79,20 +79,20 @@ class Names:
     def check(self, file: CaseFile, case: Case) -> None:
         pipelines, expect = [pipeline.id for pipeline in self._project.enabled], case.expect
         for name in file.open:
-            self._among(file, "open", self._services(Service), "service", name)
+            self._check_known(file, "open", self._services(Service), "service", name)
         for document in (*case.given.stored, *(expect.stored or ())):
-            self._among(document, "store", self._services(Store), "store")
+            self._check_known(document, "store", self._services(Store), "store")
         for answer in case.given.tasks:
-            self._among(answer, "task", self._registry.tasks, "task", answer.task.lower())
+            self._check_known(answer, "task", self._registry.tasks, "task", answer.task.lower())
         for entry in (*(expect.runs or ()), *(expect.dead_letters or ())):
-            self._among(entry, "pipeline", pipelines, "pipeline")
+            self._check_known(entry, "pipeline", pipelines, "pipeline")
         for event in case.when:
             self._check_event(event)
 
     def _check_event(self, event: Event) -> None:
         project, used = self._project, triggers(self._project)
         problem = None
-        if event.topic is not None and self._among(event, "service", self._services(QueueService), "queue"):
+        if event.topic is not None and self._check_known(event, "service", self._services(QueueService), "queue"):
             if not subscribers(project, event):
                 topics = [when.topic for pipeline in project.enabled for when in pipeline.triggers if when.topic]
                 problem = f"no pipeline subscribes to the topic {event.topic!r}{did_you_mean(event.topic, topics)}"
@@ -106,15 +106,17 @@ class Names:
             problem = f"`line` needs one tail, which `service` may name; the config's pipelines have {known}"
         if problem:
             self._problems.error(event.where(event.kind), problem)
-        self._among(event, "tick", [t.name for t in used if isinstance(t, Scheduler)], "scheduler that a pipeline uses")
-        self._among(event, "trigger", [trigger.name for trigger in used], "trigger that a pipeline uses")
+        self._check_known(
+            event, "tick", [t.name for t in used if isinstance(t, Scheduler)], "scheduler that a pipeline uses"
+        )
+        self._check_known(event, "trigger", [trigger.name for trigger in used], "trigger that a pipeline uses")
         invocable = [name for p in project.enabled for name in (p.id, p.name) if project.pipeline(name)]
-        self._among(event, "invoke", invocable, "pipeline")
+        self._check_known(event, "invoke", invocable, "pipeline")
 
     def _services(self, kind: type) -> list[str]:
         return [name for name, defined in self._project.services.items() if isinstance(defined.service, kind)]
 
-    def _among(self, part: Part, key: str, known: Iterable[str], what: str, name: str | None = None) -> bool:
+    def _check_known(self, part: Part, key: str, known: Iterable[str], what: str, name: str | None = None) -> bool:
         name = name or getattr(part, key)
         if name is None or name in known:
             return True

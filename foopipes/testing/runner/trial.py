@@ -23,7 +23,7 @@ from foopipes.testing.runner.world import Fault, World
 from foopipes.testing.virtual_time import run_virtually
 
 MOST_RUNS = 20_000
-_TO_INTERRUPT_SCRIPTS = 2
+_SCRIPT_INTERRUPT_SECONDS = 2
 
 
 @dataclass(frozen=True)
@@ -61,25 +61,25 @@ class Trial:
         world = World(self.project, self.case, self.file.open)
         with closing(CrashJournal(None)) as journal, _logging_to(world):
             engine = Engine(world, journal, grace=0)
-            engine.environment.observers.append(watch := _Watch(timeout))
+            engine.environment.observers.append(monitor := _CaseMonitor(timeout))
             try:
                 await engine.apply(self.project)
                 await engine.begin(triggers=False)
-                await watch.over(asyncio.create_task(Player(engine, world).play()))
-                if not world.faults:  # else the rest is only what followed from those
+                await monitor.supervise(asyncio.create_task(Player(engine, world).play()))
+                if not world.faults:  # after a fault, unmet expectations are only its consequences
                     asked = engine.environment.exit_code
                     exit_code = asked.result() if asked.done() else None
-                    world.faults += judge(self.case.expect, observe(world, watch.records, exit_code))
+                    world.faults += judge(self.case.expect, observe(world, monitor.records, exit_code))
                     world.faults += [Fault(answer.where(), "this answer was never used") for answer in world.unused]
             except FoopipesError as error:
                 world.faults.append(Fault(self.case.where(), str(error)))
             await engine.stop()
             await world.data.close()
-            await asyncio.sleep(_TO_INTERRUPT_SCRIPTS)
+            await asyncio.sleep(_SCRIPT_INTERRUPT_SECONDS)
         return world
 
 
-class _Watch:
+class _CaseMonitor:
     """Keeps the runs' records, and ends a case that would go on for ever."""
 
     def __init__(self, timeout: float) -> None:
@@ -87,7 +87,7 @@ class _Watch:
         self._timeout = timeout
         self._reason = ""
 
-    async def over(self, playing: asyncio.Task[None]) -> None:
+    async def supervise(self, playing: asyncio.Task[None]) -> None:
         self._playing = playing
         late = f"the case did not end within {self._timeout:g} s of real time; see --timeout"
         timer = threading.Timer(self._timeout, playing.get_loop().call_soon_threadsafe, (self._give_up, late))

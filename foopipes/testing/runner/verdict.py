@@ -10,7 +10,7 @@ from foopipes.testing.runner.patterns import Contains, Fields, Url, diff, fits, 
 from foopipes.testing.runner.world import Fault
 
 _MOST_SHOWN = 10
-# They repeat another key, or would crowd out what tells one entry from the next.
+# Keys that are left out when entries are listed, since they repeat another key or are long.
 _UNSHOWN = ("run", "lines", "query", "headers")
 
 
@@ -103,10 +103,10 @@ def _unstated_failures(expect: Expect, found: Mapping[str, Any]) -> Iterator[Fau
 
 
 def _listed(entries: Sequence[dict[str, Any]]) -> list[str]:
-    lines = shown([_essence(entry) for entry in entries[:_MOST_SHOWN]], "+")
+    lines = shown([_summary(entry) for entry in entries[:_MOST_SHOWN]], "+")
     return lines if len(entries) <= _MOST_SHOWN else [*lines, f"  ... and {len(entries) - _MOST_SHOWN} more"]
 
 
-def _essence(entry: dict[str, Any]) -> dict[str, Any]:
+def _summary(entry: dict[str, Any]) -> dict[str, Any]:
     kept = {name: value for name, value in entry.items() if name not in _UNSHOWN and (value or name == "data")}
     return {name: value for name, value in kept.items() if name != "data" or "text" not in kept}

@@ -40,12 +40,12 @@ class Fault:
 
 
 class World(Host):
-    """It is the services' host, which is how their stand-ins find it."""
+    """It is a `Host`, so that each stand-in gets it when its service is opened."""
 
     data: MemoryFolder
 
     def __init__(self, project: Project, case: Case, opened: Sequence[str]) -> None:
-        data = MemoryFolder(project.folder / DATA_FOLDER, partial(_WatchedBackend, self))
+        data = MemoryFolder(project.folder / DATA_FOLDER, partial(_RecordingBackend, self))
         super().__init__(project.folder, data, project.namespaces.secrets)
         self.own_files = own_files_of(project, data.path)
         self.project = project
@@ -57,7 +57,7 @@ class World(Host):
         self.files = {self.name_of(name): bytearray(as_bytes(content)) for name, content in case.given.files.items()}
         self.written: dict[str, None] = {}
         self.replacements: dict[Any, Any] = {}
-        """For what services share."""
+        """Stand-ins for the objects that services get from `Host.shared`."""
         self._began = clock.now()
         self._uses: Counter[Canned] = Counter()
         for document in case.given.stored:
@@ -87,7 +87,7 @@ class World(Host):
         raise TaskError(message)
 
     async def answer(self, fitting: Sequence[C]) -> C:
-        """The one whose turn it is, once its delay has passed."""
+        """Returns, after its delay, the first answer that is not used up. The last one repeats."""
         chosen = next((answer for answer in fitting if self._uses[answer] < answer.times), fitting[-1])
         self._uses[chosen] += 1
         await asyncio.sleep(chosen.delay)
@@ -104,15 +104,15 @@ def world_of(host: Host) -> World:
     return host
 
 
-class _WatchedBackend(MemoryBackend):
+class _RecordingBackend(MemoryBackend):
     def __init__(self, world: World, dead_letters: DeadLetters, leases: Leases) -> None:
         super().__init__(dead_letters, leases)
         self._world = world
 
     async def write(self, batch: Sequence[Outgoing]) -> list[Exception | None]:
-        return list(map(self._watch, batch, await super().write(batch)))
+        return list(map(self._record, batch, await super().write(batch)))
 
-    def _watch(self, outgoing: Outgoing, outcome: Exception | None) -> Exception | None:
+    def _record(self, outgoing: Outgoing, outcome: Exception | None) -> Exception | None:
         if outgoing.service is None:
             return outcome
         message = unpack(outgoing.packet)
