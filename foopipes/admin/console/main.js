@@ -5,7 +5,7 @@
 
 import { loadDaemon } from "./lib/daemon.js";
 import { h, render } from "./lib/dom.js";
-import { Watch } from "./lib/live.js";
+import { Poller } from "./lib/live.js";
 import { keepPlace } from "./lib/places.js";
 import { currentRoute } from "./lib/route.js";
 import { takeTokenFromAddress, token } from "./lib/session.js";
@@ -59,19 +59,19 @@ function draw() {
 }
 
 function changeSession() {
-  session?.life.abort();
-  view?.life.abort();
+  session?.controller.abort();
+  view?.controller.abort();
   view = null;
   closeDialog();
-  const life = new AbortController();
-  session = { life, token: token(), daemon: token() && new Watch(loadDaemon, life.signal) };
+  const controller = new AbortController();
+  session = { controller, token: token(), daemon: token() && new Poller(loadDaemon, controller.signal) };
 }
 
 function openView(key, section, id) {
-  view?.life.abort();
-  const life = new AbortController();
+  view?.controller.abort();
+  const controller = new AbortController();
   const open = VIEWS.get(section)?.[id ? "one" : "all"] ?? unknownView;
-  view = { key, life, draw: open({ id, signal: life.signal, daemon: session.daemon }) };
+  view = { key, controller, draw: open({ id, signal: controller.signal, daemon: session.daemon }) };
 }
 
 const closeDialog = () => document.querySelector("dialog")?.close();

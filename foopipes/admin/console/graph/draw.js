@@ -4,7 +4,7 @@ import { link } from "../lib/route.js";
 import { icon } from "../parts/icon.js";
 import { layOut } from "./layout.js";
 
-// These follow graph.css.
+// These sizes must match graph.css.
 const PIPELINE = { font: "600 13px", height: 52, padding: 28, least: 172, most: 240 };
 const OTHER = { font: "12.5px", height: 30, padding: 50, least: 80, most: 220 };
 const BACKWARD_DROP = 9;

@@ -1,12 +1,13 @@
 import { parseKeeping } from "./json.js";
 import { redraw } from "./live.js";
+import { queryString } from "./route.js";
 import { signOut, token } from "./session.js";
 
-const PATIENCE_MS = 20_000;
+const TIMEOUT_MS = 20_000;
 const CONTENT = ["data", "metadata"];
 
 /** The status is 0 when no answer came. */
-export class ApiError extends Error {
+class ApiError extends Error {
   constructor(status, message) {
     super(message);
     this.status = status;
@@ -18,8 +19,7 @@ export const path = (parts, ...values) => String.raw({ raw: parts }, ...values.m
 
 /** In an answer, a message's `data` and `metadata` are JSON text. */
 export async function get(address, query = {}) {
-  const given = String(new URLSearchParams(Object.entries(query).filter(([, value]) => value)));
-  const response = await request(given ? `${address}?${given}` : address, { signal: AbortSignal.timeout(PATIENCE_MS) });
+  const response = await request(address + queryString(query), { signal: AbortSignal.timeout(TIMEOUT_MS) });
   const text = await response.text().catch(unanswered);
   return address.startsWith("dead-letters") ? parseKeeping(text, CONTENT) : JSON.parse(text);
 }

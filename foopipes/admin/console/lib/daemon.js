@@ -18,13 +18,13 @@ export async function loadDaemon(before) {
 
   const pipelines = new Map();
   for (const one of stats.pipelines) {
-    pipelines.set(one.id, { ...one, finished: sample.finished.get(one.id), ...rates(samples, [one.id]) });
+    pipelines.set(one.id, { ...one, ...rates(samples, [one.id]) });
   }
   const names = new Map(flow.nodes.filter((node) => node.pipeline).map((node) => [node.pipeline, node.name]));
   return { status, stats, flow, samples, pipelines, names, ...rates(samples, [...pipelines.keys()]) };
 }
 
-/** By status. A call by another pipeline's step is part of that one's run, and counts here too. */
+/** Finished runs by status, plus calls from other pipelines' steps, which have no run of their own. */
 const withCalls = ({ runs, calls }) =>
   Object.fromEntries(Object.entries(runs).map(([status, number]) => [status, number + (calls[status] ?? 0)]));
 

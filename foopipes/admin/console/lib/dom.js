@@ -37,7 +37,7 @@ export function render(parent, ...children) {
   }
 }
 
-/** A child that is left out keeps its place in the count, so its siblings stay who they are. */
+/** Keys each child by its place. An omitted child still takes a place, so that its siblings keep their nodes. */
 function identify(children, place = "", found = new Map()) {
   children.forEach((child, index) => {
     if (Array.isArray(child)) identify(child, `${place}${index}.`, found);

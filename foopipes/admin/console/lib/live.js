@@ -8,7 +8,7 @@ const LONGEST_REST_MS = 10_000;
 export const redraw = () => dispatchEvent(new Event("redraw"));
 
 /** Calls `load` again and again, while the tab is visible and until the signal ends it. */
-export class Watch {
+export class Poller {
   value = null;
   error = null;
   #load;

@@ -8,7 +8,7 @@ let wanted = 0;
 
 export const lastAddress = (section) => addresses.get(section) ?? link(section);
 
-/** To be called after each drawing. A list is loaded after its first, so it may take a few to find the place. */
+/** Restores the scroll position. Call it after every drawing, since a list's rows arrive only after the first. */
 export function keepPlace({ moved }) {
   const { section, id } = currentRoute();
   if (!id) addresses.set(section, location.hash || link(section));

@@ -1,8 +1,13 @@
 // Every view, with its filters, has an address: `#/runs?status=failed`, `#/pipelines/orders`.
 
 export function link(section, id, filters = {}) {
-  const query = String(new URLSearchParams(Object.entries(filters).filter(([, value]) => value)));
-  return `#/${section}${id ? `/${encodeURIComponent(id)}` : ""}${query && `?${query}`}`;
+  return `#/${section}${id ? `/${encodeURIComponent(id)}` : ""}${queryString(filters)}`;
+}
+
+/** `?a=1&b=2` without the empty values, or "" if none is left. */
+export function queryString(values) {
+  const query = String(new URLSearchParams(Object.entries(values).filter(([, value]) => value)));
+  return query && `?${query}`;
 }
 
 export function currentRoute() {

@@ -67,7 +67,7 @@ export function facts(entries) {
 
 export const loading = () => h("div.empty.muted.loading", "Loading…");
 
-/** What a watch has loaded, or why there is nothing. While the daemon is away, the last answer stays. */
+/** What a poller has loaded, or why there is nothing. While the daemon is away, the last answer stays. */
 export function loaded({ value, error }, draw) {
   if (value && !error?.status) return draw(value);
   if (!error) return loading();

@@ -1,4 +1,4 @@
-// Questions, and the outcome of what was done.
+// Dialogs, toasts, and the drafts of what is typed in dialogs.
 
 import { h, render } from "../lib/dom.js";
 import { button, notice, sentence } from "./basics.js";
@@ -11,7 +11,7 @@ export function toast(tone, text) {
   setTimeout(() => element.remove(), TOAST_MS);
 }
 
-/** A handler that tells of its failure, and ignores the second click of two, or one while the first is under way. */
+/** A click handler that shows a failure as a toast. It ignores double clicks, and clicks while it is busy. */
 export function attempt(action) {
   return async ({ currentTarget, detail }) => {
     if (currentTarget.ariaBusy === "true" || detail > 1) return;
@@ -23,17 +23,17 @@ export function attempt(action) {
 
 /**
  * Calls `action` with the form's fields. If that fails the dialog stays, with the reason and all that was typed.
- * `rehearse` is called in the same way by a second button, and gives what to show below the fields.
+ * `dryRun` is called in the same way by a second button, and gives what to show below the fields.
  */
-export function ask({ title, content, verb, back = "Cancel", danger, action, rehearse }) {
+export function ask({ title, content, verb, back = "Cancel", danger, action, dryRun }) {
   const dialog = document.body.appendChild(document.createElement("dialog"));
   let busy = false;
-  let rehearsal = null;
+  let dryRunOutput = null;
 
   async function perform(work) {
     if (busy) return;
     busy = true;
-    rehearsal = null;
+    dryRunOutput = null;
     draw();
     const fields = Object.fromEntries(new FormData(dialog.querySelector("form")));
     const error = await work(fields).catch((thrown) => thrown);
@@ -52,7 +52,7 @@ export function ask({ title, content, verb, back = "Cancel", danger, action, reh
 
   const tryIt = () =>
     perform(async (fields) => {
-      rehearsal = await rehearse(fields);
+      dryRunOutput = await dryRun(fields);
     });
 
   function onkeydown(event) {
@@ -66,10 +66,10 @@ export function ask({ title, content, verb, back = "Cancel", danger, action, reh
       "div.row",
       h("span.push"),
       button(back, () => dialog.close()),
-      rehearse && button("Dry run", tryIt, { off: busy }),
+      dryRun && button("Dry run", tryIt, { off: busy }),
       submit,
     );
-    render(dialog, h("form.stack", { onsubmit, onkeydown }, h("h2", title), content, problem, buttons, rehearsal));
+    render(dialog, h("form.stack", { onsubmit, onkeydown }, h("h2", title), content, problem, buttons, dryRunOutput));
   }
 
   draw();

@@ -15,7 +15,7 @@ export async function locate({ error, pipeline: ownPipeline, runId, time }, daem
   const [, task, position] = error.message.match(INNER_STEP) ?? [];
   const places = [{ task, position }, error].filter((place) => place.position);
   const step = await stepNow(places, runId).catch(() => {
-    // Without its run, only a config that has stayed as it was can tell.
+    // The run is no longer on record, so its position can be trusted only if the config has not been reloaded.
     const steps = daemon.stats.pipelines.flatMap((pipeline) => pipeline.steps);
     return wasReloaded(time, daemon) ? null : places.map((place) => stepAt(steps, place)).find(Boolean);
   });
@@ -32,9 +32,11 @@ async function stepNow(places, runId) {
 
 const wasReloaded = (failedAt, daemon) => Date.parse(daemon.status.loadedAt) > Date.parse(failedAt);
 
-/** A position may go on to name a place in the input. */
+/** An error's position is its step's, perhaps followed by a space and a place in the input. */
+export const isAtStep = (position, step) => `${position} `.startsWith(`${step.position} `);
+
 function stepAt(steps, { task, position }) {
-  return steps.find((step) => step.task === task && `${position} `.startsWith(`${step.position} `));
+  return steps.find((step) => step.task === task && isAtStep(position, step));
 }
 
 export function failure(error) {

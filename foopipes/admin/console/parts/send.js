@@ -39,7 +39,7 @@ export function invoke(pipeline, { stay }) {
     title: `Invoke ${pipeline.name}`,
     verb: "Invoke",
     content: dataField(`invoke.${pipeline.id}`, "{}"),
-    rehearse: async ({ data }) => post(path`pipelines/${pipeline.id}/dry-run`, checkedJson(data)).then(dryRunResult),
+    dryRun: async ({ data }) => post(path`pipelines/${pipeline.id}/dry-run`, checkedJson(data)).then(dryRunResult),
     async action({ data }) {
       const run = await post(path`pipelines/${pipeline.id}/invocation`, checkedJson(data));
       if (stay) toast("good", `Run ${runName(run.id)} is queued.`);

@@ -2,7 +2,7 @@ import { get, path, post } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { letterName, plural, runName } from "../lib/format.js";
 import { indent } from "../lib/json.js";
-import { Watch } from "../lib/live.js";
+import { Poller } from "../lib/live.js";
 import { lastAddress } from "../lib/places.js";
 import { link } from "../lib/route.js";
 import { button, card, exactlyWhen, facts, heading, loaded, notice, pipelineLink, traceLinks } from "../parts/basics.js";
@@ -20,28 +20,28 @@ const REASONS = {
   future: "Its time is more than five minutes ahead of the clock",
 };
 
-export function deadLetterView({ id, signal, daemon: daemonWatch }) {
-  const watch = new Watch(load, signal);
+export function deadLetterView({ id, signal, daemon: daemonPoller }) {
+  const poller = new Poller(load, signal);
 
   /** A letter never changes and may be large, so it is fetched and coloured once. Its config lines follow edits. */
   async function load(before) {
-    const { loadedAt } = daemonWatch.value.status;
+    const { loadedAt } = daemonPoller.value.status;
     if (before?.loadedAt === loadedAt) return before;
     const letter = before?.letter ?? (await get(path`dead-letters/${id}`));
     const content = before?.content ?? contentOf(letter);
-    const way = letter.reason === "item" ? await get(path`dead-letters/${id}/steps`) : { steps: [] };
-    return { letter, content, way, loadedAt, located: await locate(letter, daemonWatch.value) };
+    const resume = letter.reason === "item" ? await get(path`dead-letters/${id}/steps`) : { steps: [] };
+    return { letter, content, resume, loadedAt, located: await locate(letter, daemonPoller.value) };
   }
 
   return (daemon) =>
-    loaded(watch, ({ letter, content, way, located }) => [
+    loaded(poller, ({ letter, content, resume, located }) => [
       heading(letterName(letter.id), {
         within: { title: "Dead letters", section: "dead-letters" },
         actions: [
           button("Drop", () => drop(letter), { kind: "danger" }),
-          button("Edit and replay", () => edit(letter, way)),
-          way.steps.length > 0 && button("Choose a step", () => chooseStep(letter, way)),
-          button("Replay", way.problem ? () => chooseStep(letter, way) : attempt(() => replay(letter)), {
+          button("Edit and replay", () => edit(letter, resume)),
+          resume.steps.length > 0 && button("Choose a step", () => chooseStep(letter, resume)),
+          button("Replay", resume.problem ? () => chooseStep(letter, resume) : attempt(() => replay(letter)), {
             kind: "primary",
             sign: "replay",
           }),
@@ -50,7 +50,11 @@ export function deadLetterView({ id, signal, daemon: daemonWatch }) {
       failure(letter.error),
       h(
         "div.split",
-        h("div.stack", failingLines(located, letter.time, daemon), card("Details", null, details(letter, way, daemon))),
+        h(
+          "div.stack",
+          failingLines(located, letter.time, daemon),
+          card("Details", null, details(letter, resume, daemon)),
+        ),
         content,
       ),
     ]);
@@ -65,7 +69,8 @@ function contentOf({ data, metadata, binary, header }) {
   );
 }
 
-function details(letter, way, daemon) {
+function details(letter, resume, daemon) {
+  const usual = resume.steps.findLast((step) => step.default);
   return facts({
     Reason: REASONS[letter.reason],
     Pipeline: letter.pipeline && pipelineLink(letter.pipeline, daemon),
@@ -73,7 +78,7 @@ function details(letter, way, daemon) {
     Place: letter.place,
     Trace: letter.traceId && traceLinks(letter),
     Failed: exactlyWhen(letter.time),
-    "Goes on at": way.problem ? "A step that you choose" : way.steps.filter((step) => step.default).map(stepLabel).at(-1),
+    "Goes on at": resume.problem ? "A step that you choose" : usual && stepLabel(usual),
     Replayed: letter.replays && plural(letter.replays, "time"),
     Run: letter.runId && h("a", { href: link("runs", letter.runId) }, h("code", runName(letter.runId))),
     Id: h("code", letter.id),
@@ -111,11 +116,11 @@ function chosenSteps(fields) {
   return Object.keys(fields).flatMap((name) => (name.startsWith("step") && fields[name] ? [fields[name]] : []));
 }
 
-function chooseStep(letter, way) {
+function chooseStep(letter, resume) {
   ask({
     title: "Replay from a step",
     verb: "Replay",
-    content: stepFields(way),
+    content: stepFields(resume),
     action: (fields) => replay(letter, JSON.stringify({ fromStep: chosenSteps(fields) })),
   });
 }
@@ -126,12 +131,12 @@ function standsForBytes(text) {
   return typeof value === "string" || (value?.base64 !== undefined && Object.keys(value).length === 1);
 }
 
-function edit(letter, way) {
+function edit(letter, resume) {
   function edited({ data, ...fields }) {
     const binary = standsForBytes(checkedJson(data)) && letter.binary;
     return `{"binary":${binary},"fromStep":${JSON.stringify(chosenSteps(fields))},"data":${data}}`;
   }
-  const rehearse = async (fields) => post(path`dead-letters/${letter.id}/dry-run`, edited(fields)).then(dryRunResult);
+  const dryRun = async (fields) => post(path`dead-letters/${letter.id}/dry-run`, edited(fields)).then(dryRunResult);
   ask({
     title: "Edit and replay",
     verb: "Replay",
@@ -139,9 +144,9 @@ function edit(letter, way) {
       letter.header && h("p.muted", "Its columns are ", h("code", letter.header.join(", "))),
       dataField(letter.id, indent(letter.data)),
       letter.binary && h("p.muted", 'This message is bytes. Write them as a JSON string, or as {"base64": "…"}.'),
-      stepFields(way),
+      stepFields(resume),
     ],
-    rehearse: letter.pipeline && rehearse,
+    dryRun: letter.pipeline && dryRun,
     action: (fields) => replay(letter, edited(fields)),
   });
 }

@@ -2,7 +2,7 @@ import { get, post } from "../lib/api.js";
 import { daemonTime } from "../lib/daemon.js";
 import { h } from "../lib/dom.js";
 import { count, letterName, plural } from "../lib/format.js";
-import { redraw, Watch } from "../lib/live.js";
+import { Poller, redraw } from "../lib/live.js";
 import { currentRoute, link } from "../lib/route.js";
 import { allOf, search } from "../lib/search.js";
 import { button, empty, heading, loaded, notice, when } from "../parts/basics.js";
@@ -24,17 +24,17 @@ const ACTIONS = {
   drop: { verb: "Drop", done: "Dropped", effect: "Their data is deleted. This cannot be undone.", danger: true },
 };
 
-export function deadLettersView({ signal, daemon: daemonWatch }) {
-  const watch = new Watch(load, signal);
+export function deadLettersView({ signal, daemon: daemonPoller }) {
+  const poller = new Poller(load, signal);
   const chosen = new Set();
   let kept = null;
 
   function currentQuery() {
     const { filters } = currentRoute();
-    return { pipeline: filters.pipeline || undefined, ql: search(filters.q, SEARCHED, daemonWatch.value) };
+    return { pipeline: filters.pipeline || undefined, ql: search(filters.q, SEARCHED, daemonPoller.value) };
   }
 
-  /** Ticks outlast the turning of a page, but not another search, nor their letter. */
+  /** Ticked letters stay ticked across pages. A new search unticks all, and a letter that is gone is unticked. */
   async function load(before) {
     const query = currentQuery();
     const page = await get("dead-letters", { ...query, page: pageNumber(currentRoute().filters), size: PAGE_SIZE });
@@ -50,7 +50,7 @@ export function deadLettersView({ signal, daemon: daemonWatch }) {
     finishTyping();
     const [{ pipeline, ql }, { q }] = [currentQuery(), currentRoute().filters];
     const selection = { pipeline, ql: allOf(ql, `time=lt=${await daemonTime()}`) };
-    const limits = [q && `match “${q}”`, pipeline && `are of ${daemonWatch.value.names.get(pipeline) ?? pipeline}`];
+    const limits = [q && `match “${q}”`, pipeline && `are of ${daemonPoller.value.names.get(pipeline) ?? pipeline}`];
     const which = limits.some(Boolean) ? `All that ${limits.filter(Boolean).join(" and ")}.` : "All that there are.";
     return [selection, (await get("dead-letters", { ...selection, size: 1 })).total, which];
   }
@@ -64,7 +64,7 @@ export function deadLettersView({ signal, daemon: daemonWatch }) {
       kept = result.kept ? result : null;
       chosen.clear();
       if (result.count) toast("good", `${done} ${plural(result.count, "dead letter")}.`);
-      await Promise.all([watch.refresh(), daemonWatch.refresh()]);
+      await Promise.all([poller.refresh(), daemonPoller.refresh()]);
     }
     const title = `${verb} ${plural(total, "dead letter")}?`;
     ask({ title, content: h("p", `${which} ${effect}`), verb, danger, action });
@@ -106,7 +106,7 @@ export function deadLettersView({ signal, daemon: daemonWatch }) {
   }
 
   return (daemon, filters) => {
-    const total = watch.error ? 0 : watch.value?.total;
+    const total = poller.error ? 0 : poller.value?.total;
     const which = chosen.size ? `${count(chosen.size)} selected` : "all";
     const toolbar = h(
       "header.row",
@@ -125,7 +125,7 @@ export function deadLettersView({ signal, daemon: daemonWatch }) {
         { kind: "danger", off: !total },
       ),
     );
-    const content = loaded(watch, (page) => list(page, daemon));
+    const content = loaded(poller, (page) => list(page, daemon));
     return [heading("Dead letters"), kept && whyKept(kept), h("section.card", toolbar, content)];
   };
 }

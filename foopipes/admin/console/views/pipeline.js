@@ -1,6 +1,6 @@
 import { get, path, post } from "../lib/api.js";
 import { h } from "../lib/dom.js";
-import { Watch } from "../lib/live.js";
+import { Poller } from "../lib/live.js";
 import { link } from "../lib/route.js";
 import { button, card, heading, loaded, notice } from "../parts/basics.js";
 import { source } from "../parts/code.js";
@@ -11,12 +11,12 @@ import { pipelineBadge } from "../parts/state.js";
 import { steps } from "../parts/steps.js";
 import { Tap } from "../parts/tap.js";
 
-export function pipelineView({ id, signal, daemon: daemonWatch }) {
+export function pipelineView({ id, signal, daemon: daemonPoller }) {
   const tap = new Tap(id, signal);
-  const watch = new Watch(load, signal);
+  const poller = new Poller(load, signal);
 
   async function load(before) {
-    const { loadedAt } = daemonWatch.value.status;
+    const { loadedAt } = daemonPoller.value.status;
     if (before?.loadedAt === loadedAt) return before;
     const [definition, lines] = await Promise.all([get(path`pipelines/${id}`), get(path`pipelines/${id}/source`)]);
     return { definition, lines, loadedAt };
@@ -26,7 +26,7 @@ export function pipelineView({ id, signal, daemon: daemonWatch }) {
     const [label, sign, verb] = live.paused ? ["Resume", "play", "resume"] : ["Pause", "pause", "pause"];
     async function pauseOrResume() {
       await post(path`pipelines/${id}/${verb}`);
-      await daemonWatch.refresh();
+      await daemonPoller.refresh();
     }
     const askFirst = () =>
       ask({
@@ -43,7 +43,7 @@ export function pipelineView({ id, signal, daemon: daemonWatch }) {
   }
 
   return (daemon) =>
-    loaded(watch, ({ definition, lines }) => {
+    loaded(poller, ({ definition, lines }) => {
       const live = daemon.pipelines.get(definition.id);
       const labels = [definition.labels ?? []].flat().map((label) => h("span.badge.muted", label));
       const inFlow = h("a.button", { href: link("flow", "", { focus: `pipeline:${definition.id}` }) }, "Show in flow");

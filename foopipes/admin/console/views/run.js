@@ -1,11 +1,11 @@
 import { get, path, post } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { count, runName } from "../lib/format.js";
-import { Watch } from "../lib/live.js";
+import { Poller } from "../lib/live.js";
 import { link } from "../lib/route.js";
 import { badge, button, card, exactlyWhen, facts, heading, loaded, pipelineLink, traceLinks } from "../parts/basics.js";
 import { ask } from "../parts/dialog.js";
-import { failingLines, failure, locate } from "../parts/failure.js";
+import { failingLines, failure, isAtStep, locate } from "../parts/failure.js";
 import { runBadge } from "../parts/state.js";
 import { steps } from "../parts/steps.js";
 import { took, waitedFor } from "./runs.js";
@@ -20,21 +20,21 @@ const isOver = (run) => run.status !== "queued" && run.status !== "running";
 /** Why the first of its items that were set aside failed. */
 function setAside({ failedItems, failures: [first], steps }) {
   if (!failedItems || !first) return null;
-  const task = steps.find((step) => `${first.position} `.startsWith(`${step.position} `))?.task;
+  const task = steps.find((step) => isAtStep(first.position, step))?.task;
   return { type: first.code, message: first.message, task, position: first.position };
 }
 
-export function runView({ id, signal, daemon: daemonWatch }) {
-  const watch = new Watch(load, signal);
+export function runView({ id, signal, daemon: daemonPoller }) {
+  const poller = new Poller(load, signal);
 
   /** A run that is over is not asked for again, so it stays on the screen when the history forgets it. */
   async function load(before) {
-    const { loadedAt } = daemonWatch.value.status;
+    const { loadedAt } = daemonPoller.value.status;
     const settled = before?.run.finishedAt;
     if (settled && before.loadedAt === loadedAt) return before;
     const run = settled ? before.run : await get(path`runs/${id}`);
     const error = run.error ?? setAside(run);
-    const located = await locate({ ...run, error, runId: run.id, time: run.finishedAt }, daemonWatch.value);
+    const located = await locate({ ...run, error, runId: run.id, time: run.finishedAt }, daemonPoller.value);
     return { run, loadedAt, located };
   }
 
@@ -45,12 +45,12 @@ export function runView({ id, signal, daemon: daemonWatch }) {
       verb: "Cancel the run",
       back: "Let it run",
       danger: true,
-      action: () => post(path`runs/${id}/cancel`).then(() => watch.refresh()),
+      action: () => post(path`runs/${id}/cancel`).then(() => poller.refresh()),
     });
   }
 
   return (daemon) =>
-    loaded(watch, ({ run, located }) => {
+    loaded(poller, ({ run, located }) => {
       const letters = link("dead-letters", "", { pipeline: run.pipeline, q: `runId==${run.id}` });
       return [
         heading(runName(run.id), {

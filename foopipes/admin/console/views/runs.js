@@ -1,7 +1,7 @@
 import { get, path } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { duration, runName, span } from "../lib/format.js";
-import { isBeingRead, Watch } from "../lib/live.js";
+import { isBeingRead, Poller } from "../lib/live.js";
 import { currentRoute, link } from "../lib/route.js";
 import { allOf, search } from "../lib/search.js";
 import { badge, empty, heading, loaded, tally, when } from "../parts/basics.js";
@@ -18,14 +18,14 @@ const SEARCHED = {
   times: TIMES,
 };
 
-export function runsView({ signal, daemon: daemonWatch }) {
-  const watch = new Watch(load, signal);
+export function runsView({ signal, daemon: daemonPoller }) {
+  const poller = new Poller(load, signal);
 
   /** New runs would push the rows from under the reader, so those wait. The rows that are there still change. */
   async function load(before) {
     const address = location.hash;
     const { filters } = currentRoute();
-    const ql = allOf(filters.status && `status==${filters.status}`, search(filters.q, SEARCHED, daemonWatch.value));
+    const ql = allOf(filters.status && `status==${filters.status}`, search(filters.q, SEARCHED, daemonPoller.value));
     const page = await get("runs", { pipeline: filters.pipeline, ql, page: pageNumber(filters), size: PAGE_SIZE });
     const reading = isBeingRead("tbody") || scrollY > 0;
     if (!reading || before?.address !== address || !before.items.length) return { ...page, address };
@@ -52,9 +52,9 @@ export function runsView({ signal, daemon: daemonWatch }) {
         Object.keys(RUN_TONES).map((status) => [status, status]),
         filters,
       ),
-      watch.value?.held && h("span.push", badge("warn", "held while you read")),
+      poller.value?.held && h("span.push", badge("warn", "held while you read")),
     );
-    return [heading("Runs"), h("section.card", toolbar, loaded(watch, list))];
+    return [heading("Runs"), h("section.card", toolbar, loaded(poller, list))];
   };
 }
 

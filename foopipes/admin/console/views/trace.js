@@ -3,7 +3,7 @@
 import { get } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { letterName, localTime, plural, runName } from "../lib/format.js";
-import { Watch } from "../lib/live.js";
+import { Poller } from "../lib/live.js";
 import { currentRoute, link } from "../lib/route.js";
 import { badge, empty, heading, loaded, pipelineLink } from "../parts/basics.js";
 import { runBadge } from "../parts/state.js";
@@ -22,7 +22,7 @@ const STATES = {
 };
 
 export function traceView({ signal }) {
-  const watch = new Watch(load, signal);
+  const poller = new Poller(load, signal);
 
   async function load() {
     const key = currentRoute().filters.q?.trim();
@@ -31,7 +31,7 @@ export function traceView({ signal }) {
 
   return (daemon, filters) => {
     const box = searchBox("Trace", filters, "An order number, or the id of a trace, run or dead letter");
-    const content = loaded(watch, (trace) => tree(trace, daemon));
+    const content = loaded(poller, (trace) => tree(trace, daemon));
     return [heading("Trace"), h("section.card", h("header.row", box), content)];
   };
 }
