@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
-from foopipes.binding.python import compile_condition
+from foopipes.binding.python.expression import check_condition
 from foopipes.config.arguments import Loaded, Reader
 from foopipes.config.definitions import Chain, Publication, Step, StepOptions, Uses
 from foopipes.config.mistakes import COMMA
@@ -160,7 +160,7 @@ class ChainReader:
                 problems.error(loaded.where(name), f"{name!r} works only in `then`")
         if options.if_ is not None:
             try:
-                compile_condition(options.if_, self.reader.namespaces.config, self.reader.namespaces.reads_constants)
+                check_condition(options.if_, self.reader.namespaces.reads_constants)
             except ArgumentError as error:
                 problems.error(loaded.where("if_"), f"if: {error}")
         self.uses.awaits_bound_topic |= options.publish is BOUND and options.await_ is not False

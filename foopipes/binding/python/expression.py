@@ -21,6 +21,7 @@ from foopipes.core.task import RunContext
 _CHANGING_METHODS = frozenset(
     {"append", "clear", "extend", "insert", "pop", "popitem", "remove", "reverse", "setdefault", "sort", "update"}
 )
+_MOST_NODES_SURE_TO_COMPILE = 100
 
 
 class Expression:
@@ -40,10 +41,13 @@ class Expression:
         return self.outline.reaches_only({*self.variables, *self._functions})
 
     def compile(self, config: Mapping[str, Any], position: str, finish: Callable[[Any], Any]) -> Reader:
-        """`finish` makes the result of the value. The function runs inline, and raises `CodeError` or `Abort`."""
+        """Rewrites `tree` in place, so call it once, and after all else that reads `tree` or `outline.constants`.
+
+        The function runs on the event loop, passes its value through `finish`, and raises `CodeError` or `Abort`.
+        """
         code, outline, readers = self._code, self.outline, tuple(self.variables.values())
         operators = DecimalOperators(as_source(code.text), refuses_numeric_text=self._what == "expression")
-        tree = operators.visit(parse_expression(code, self._what))
+        tree = operators.visit(self.tree)
         names = {**self._functions, **DECIMAL_HELPERS, **STANDARD_IMPORTS}
         function = build_function([ast.copy_location(ast.Return(tree), tree)], code, names, self.variables)
         copies, uses_metadata, uses_run = self._may_change(), outline.uses("metadata"), outline.uses("run")
@@ -75,8 +79,19 @@ def compile_condition(
     code: Code, config: Mapping[str, Any], reads_constants: Callable[[list[str] | None], None] = lambda _names: None
 ) -> Callable[[Item, RunContext], bool]:
     """Raises `ArgumentError` for a syntax error. The test runs inline, and raises `CodeError` or `Abort`."""
+    return _parse_condition(code, reads_constants).compile(config, f"{code.file}:{code.line}", bool)
+
+
+def check_condition(code: Code, reads_constants: Callable[[list[str] | None], None]) -> None:
+    """Refuses what `compile_condition` would, without the cost of compiling."""
+    expression = _parse_condition(code, reads_constants)
+    if len(expression.outline.nodes) > _MOST_NODES_SURE_TO_COMPILE:  # only compiling shows if it is nested too deeply
+        expression.compile({}, "", bool)
+
+
+def _parse_condition(code: Code, reads_constants: Callable[[list[str] | None], None]) -> Expression:
     expression = Expression(code, "condition")
     if isinstance(expression.tree, ast.Tuple | ast.GeneratorExp):
         raise ArgumentError("this condition never depends on its parts: join them with `and`, `or`, any() or all()")
     reads_constants(expression.outline.constants)
-    return expression.compile(config, f"{code.file}:{code.line}", bool)
+    return expression
