@@ -8,7 +8,7 @@ from foopipes.binding.letter_case import CaseMismatch, case_mismatch
 from foopipes.binding.namespaces import Reader
 from foopipes.binding.python.expression import Expression
 from foopipes.binding.python.failures import CodeError
-from foopipes.binding.python.reads import fields_in, top_fields_in
+from foopipes.binding.python.reads import fields_in, top_level_names
 from foopipes.binding.python.values import to_json
 from foopipes.core.arguments import Namespaces, Variable
 from foopipes.core.code import Code
@@ -32,9 +32,10 @@ class BoundExpression:
             raise ArgumentError("it makes a generator; for a list, put it in [ ]")
         outline = expression.outline
         self._variables = [variable for name, variable in namespaces.variables.items() if outline.uses(name)]
-        self._fields = sorted(fields_in(expression.tree, [*variables, *bindings]))
-        self._top_fields = sorted(top_fields_in(expression.tree))
-        self._reads_last_json = bool(fields_in(expression.tree))
+        of_item, others = fields_in(expression.tree), [*variables, *bindings]
+        self._fields = sorted(fields_in(expression.tree, others) if others else of_item)
+        self._top_fields = sorted(top_level_names(outline.nodes) & of_item)
+        self._reads_last_json = bool(of_item)
         namespaces.reads_fields(self._fields)
         namespaces.reads_constants(outline.constants)
         fixed = {*bindings, *(variable.name for variable in self._variables if variable.is_constant)}

@@ -38,7 +38,7 @@ class Expression:
 
     @property
     def only_computes(self) -> bool:
-        return self.outline.reaches_only({*self.variables, *self._functions})
+        return self.outline.is_self_contained({*self.variables, *self._functions})
 
     def compile(self, config: Mapping[str, Any], position: str, finish: Callable[[Any], Any]) -> Reader:
         """Rewrites `tree` in place, so call it once, and after all else that reads `tree` or `outline.constants`.

@@ -27,10 +27,9 @@ def fields_in(tree: ast.AST, variables: Iterable[str] = ()) -> set[str]:
     return {name for node in nodes if node not in methods for owner, name in _reads(node) if _root(owner) in holders}
 
 
-def top_fields_in(tree: ast.AST) -> set[str]:
-    """The names read from `obj` itself."""
-    reads = (read for node in ast.walk(tree) for read in _reads(node))
-    return {name for owner, name in reads if isinstance(owner, ast.Name) and owner.id == "obj"} & fields_in(tree)
+def top_level_names(nodes: Iterable[ast.AST]) -> set[str]:
+    """The names read from `obj` itself, those of its methods included."""
+    return {name for node in nodes for owner, name in _reads(node) if isinstance(owner, ast.Name) and owner.id == "obj"}
 
 
 def _names(tree: ast.AST) -> set[str]:

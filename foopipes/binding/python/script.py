@@ -27,7 +27,7 @@ def compile_script(
     setup.reads_constants(outline.constants)
     # Straight-line code that only computes needs no thread, which is faster and keeps runs in their order.
     inline = (
-        outline.self_contained
+        outline.is_self_contained()
         and not outline.has(ast.Yield, ast.YieldFrom, *_REPEATS)
         and not any(outline.uses(name) for name, module in imports.items() if module is not STANDARD_IMPORTS.get(name))
     )

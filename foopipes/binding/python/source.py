@@ -33,7 +33,7 @@ class Outline:
         self.nodes = list(ast.walk(tree))
         self.attributes = {node.attr for node in self.nodes if isinstance(node, ast.Attribute)}
         self._names = {n.id for n in self.nodes if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Load)}
-        self._assigned = {n.id for n in self.nodes if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store)}
+        self.assigned = {n.id for n in self.nodes if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store)}
 
     def uses(self, name: str) -> bool:
         return name in self._names or not self._names.isdisjoint(_FINDS_NAMES)
@@ -41,22 +41,17 @@ class Outline:
     @property
     def constants(self) -> list[str] | None:
         """The names that it reads in `config`, or None if it may read any."""
-        names = [name for node in self.nodes if (name := _constant_read_by(node)) is not None]
-        is_all_seen = len(names) == sum(map(_is_config, self.nodes)) and self._names.isdisjoint(_FINDS_NAMES)
-        return names if is_all_seen else None
+        mentions = sum(map(_is_config, self.nodes))
+        names = [name for node in self.nodes if (name := _constant_read_by(node)) is not None] if mentions else []
+        return names if len(names) == mentions and self._names.isdisjoint(_FINDS_NAMES) else None
 
     def has(self, *kinds: type[ast.AST]) -> bool:
         return any(isinstance(node, kinds) for node in self.nodes)
 
-    @property
-    def self_contained(self) -> bool:
-        """Whether it reaches only its own values, the standard imports and the builtins that merely compute."""
-        return self.reaches_only(frozenset())
-
-    def reaches_only(self, harmless: Set[str]) -> bool:
-        """Whether it is self-contained, but for these names."""
+    def is_self_contained(self, harmless: Set[str] = frozenset()) -> bool:
+        """Whether it uses only its own values, the standard imports, builtins that merely compute, and `harmless`."""
         return (
-            self._names <= _PLAIN_NAMES | harmless | (self._assigned - vars(builtins).keys())
+            self._names <= _PLAIN_NAMES | harmless | (self.assigned - vars(builtins).keys())
             and "cache" not in self.attributes
             and not any(name.startswith("__") for name in self.attributes)
             and not self.has(ast.Import, ast.ImportFrom, ast.Global)

@@ -63,18 +63,19 @@ def _refuse_bindings(text: str, what: str) -> None:
 
 def check_names(outline: Outline, variables: Collection[str], functions: Collection[str]) -> None:
     """A field named without `obj.` is unknown, or worse: `type == "test"` compares a builtin, and is always false."""
-    own = {node.id for node in outline.nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)}
-    known = {*own, *(node.arg for node in outline.nodes if isinstance(node, ast.arg)), *GIVEN_NAMES, *variables}
+    parameters = (node.arg for node in outline.nodes if isinstance(node, ast.arg))
+    known = {*outline.assigned, *parameters, *GIVEN_NAMES, *variables}
+    if not (unknown := [node for node in outline.nodes if isinstance(node, ast.Name) and node.id not in known]):
+        return
     as_functions = {function for node in outline.nodes for function in _used_as_functions(node)}
     as_values = {outline.nodes[0], *(side for node in outline.nodes for side in _compared_with_constants(node))}
-    for node in outline.nodes:
-        if isinstance(node, ast.Name) and node.id not in known:
-            if node.id in functions or node.id in _LIKELY_FIELDS:
-                is_right = node in as_functions
-            else:
-                is_right = hasattr(builtins, node.id) and node not in as_values
-            if not is_right:
-                raise ArgumentError(f"{node.id!r} is not a value here; for the item's field, write obj.{node.id}")
+    for node in unknown:
+        if node.id in functions or node.id in _LIKELY_FIELDS:
+            is_right = node in as_functions
+        else:
+            is_right = hasattr(builtins, node.id) and node not in as_values
+        if not is_right:
+            raise ArgumentError(f"{node.id!r} is not a value here; for the item's field, write obj.{node.id}")
 
 
 def _used_as_functions(node: ast.AST) -> list[ast.expr]:
