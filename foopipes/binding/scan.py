@@ -4,6 +4,7 @@ import re
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import pairwise
 from operator import itemgetter
 
@@ -52,10 +53,11 @@ class WrittenExpression:
 WrittenBinding = WrittenPath | WrittenExpression
 
 
-def scan(written: Written) -> list[str | WrittenBinding]:
+@lru_cache(maxsize=16)  # a text is scanned to be checked, and right afterwards to be compiled
+def scan(written: Written) -> tuple[str | WrittenBinding, ...]:
     """Written text and bindings in their order, with no empty text."""
     if "#{" not in written.text:
-        return [written.text] if written.text else []
+        return (written.text,) if written.text else ()
     parts: list[str | WrittenBinding] = []
     text, at = "", 0
     for start, end, binding in _Scanner(written).bindings():
@@ -65,7 +67,7 @@ def scan(written: Written) -> list[str | WrittenBinding]:
         else:
             parts += [text, binding]
             text = ""
-    return [part for part in (*parts, text + written.text[at:]) if part]
+    return tuple(part for part in (*parts, text + written.text[at:]) if part)
 
 
 def find_outside_bindings(written: Written, sign: str) -> int:

@@ -236,8 +236,7 @@ def parse_source(written: Written, namespaces: Namespaces, shown: str) -> Source
 
 
 def _source(written: Written, namespaces: Namespaces, selector: Callable[[Path], Selector], constant: bool) -> Source:
-    template = Template(written, namespaces.for_key())
-    if not template.bindings:
+    if "#{" not in written.text or not (template := Template(written, namespaces.for_key())).bindings:
         return Source(selector(parse_path(written.text)), is_constant=constant)
     path = BoundPath(template.skeleton(), template.bindings)
     bound = made_per_item(path.render, lambda text: selector(parse_path(text)))

@@ -102,12 +102,12 @@ def _mapping_of(names: list[Any], values: list[Any]) -> Any:
 
 @cache
 def _layout(declaration: type) -> tuple[dict[str, Field], Field | None, set[str]]:
-    """Its fields by key, the one that gathers other keys, and the names of those that may matter even if not given."""
+    """Its fields by key, the one that gathers other keys, and the names of those that matter even if not given."""
     fields = fields_of(declaration).values()
     return (
         {key: field for field in fields if not field.gathers_rest for key in field.keys},
         next((field for field in fields if field.gathers_rest), None),
-        {field.name for field in fields if field.default is MISSING or field.shape.notes},
+        {field.name for field in fields if field.default is MISSING or field.shape.note(DefaultService)},
     )
 
 
@@ -215,7 +215,8 @@ class Reader:
             return _list_of(self._each([(item, member, key) for item in node.items]))
         if isinstance(node, Table) and shape.base in (Any, Mapping):
             entries = node.entries.values()
-            names = self._each([(replace(entry.key, plain=False), _FIELD_NAME, key) for entry in entries], secret=False)
+            keys = [Scalar(entry.key.position, entry.key.raw, plain=False) for entry in entries]  # always text
+            names = self._each([(name, _FIELD_NAME, key) for name in keys], secret=False)
             return _mapping_of(names, self._each([(entry.value, member, entry.key.raw) for entry in entries]))
         if isinstance(node, Table) and shape.base is Sequence:
             return _list_of([self.value(node, member, key)])
@@ -270,13 +271,14 @@ class Reader:
         convert = converter(shape, self.find_service)
         if is_null(node):
             return convert(None)
-        written, namespaces = self.environment.substitute(node.raw), self._namespaces_at(node)
-        check_defaults(written, namespaces)
+        written = self.environment.substitute(node.raw)
+        if has_binding := "#{" in written.text:
+            check_defaults(written, self.namespaces)
         if form := shape.note(Form):
             if form.compile in NAME_FORMS and ESCAPED.search(node.raw):
                 raise ArgumentError(BACKSLASH)
-            return self._known(form.compile(written, namespaces), written)
-        value = self._known(compile_value(written, namespaces), written)
+            return self._known(form.compile(written, self._namespaces_at(node)), written)
+        value = self._known(compile_value(written, self._namespaces_at(node)) if has_binding else written.text, written)
         if isinstance(value, Bound):
             return value if shape.base is Any else self._converted(value, convert, key, node.raw)
         textual = takes_text(shape.members[0] if shape.base is Sequence else shape)

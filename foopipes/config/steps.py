@@ -46,12 +46,13 @@ class ChainReader:
 
     def chain(self, node: Node | None, address: str) -> Chain:
         """Leaves out the steps that are wrong, so that the rest of the pipeline can still be checked."""
-        if len(members(node)) > MAX_STEPS:
-            self.reader.problems.error(members(node)[MAX_STEPS].position, f"a chain may have {MAX_STEPS} steps at most")
+        entries = members(node)
+        if len(entries) > MAX_STEPS:
+            self.reader.problems.error(entries[MAX_STEPS].position, f"a chain may have {MAX_STEPS} steps at most")
         steps = []
-        for number, entry in enumerate(members(node)):
+        for number, entry in enumerate(entries):
             with suppress(ReportedError):
-                ends_chain = address == "to" or number == len(members(node)) - 1
+                ends_chain = address == "to" or number == len(entries) - 1
                 steps.append(self._step(entry, f"{address}.{number}", ends_chain))
         return Chain(steps)
 
@@ -125,9 +126,10 @@ class ChainReader:
 
     def _follows_a_typo(self, key: str, step: Table) -> bool:
         """In `{ selct: a, publish: b }` the fault is the first key, not a missing argument of `publish`."""
-        first = next(iter(step.entries))
+        if key != "publish" or (first := next(iter(step.entries))) == key:
+            return False
         arguments = {key for field in fields_of(self.registry.tasks["publish"]).values() for key in field.keys}
-        return key == "publish" and first != key and first not in {*arguments, *_OPTIONS} and not first.startswith("x-")
+        return first not in {*arguments, *_OPTIONS} and not first.startswith("x-")
 
     def _task_name(self, node: Node) -> str:
         name = self.reader.text(node, "task")

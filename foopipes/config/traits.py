@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 
 from msgspec import Struct
 
-from foopipes.config.nodes import Node, Position, Problem, Table, is_null, members
+from foopipes.config.nodes import Node, Position, Problem
 from foopipes.config.scalars import as_written
 from foopipes.core.ids import stable_id
 
@@ -70,17 +70,17 @@ class Identities(Struct, frozen=True):
 
 
 def traits_of(triggers: Sequence[str], name: str | None, sections: Sequence[Node | None]) -> Traits:
-    steps = _digest([as_written(section) if section else None for section in sections])
-    marks = frozenset(mark for section in sections for step in members(section) for mark in _marks(step))
-    return Traits(frozenset(triggers or [name or "pipeline"]), name, steps, marks)
+    written = [as_written(section) if section else None for section in sections]
+    steps = [step for section in written for step in (section if isinstance(section, list) else [section])]
+    marks = frozenset(mark for step in steps for mark in _marks(step))
+    return Traits(frozenset(triggers or [name or "pipeline"]), name, _digest(written), marks)
 
 
-def _marks(step: Node) -> Iterator[str]:
-    """A step with no arguments, such as `log`, tells nothing. The first key tells something if the others change."""
-    if isinstance(step, Table) and not all(is_null(entry.value) for entry in step.entries.values()):
-        written = as_written(step)
-        yield _digest(written)
-        key, value = next(iter(written.items()))
+def _marks(step: object) -> Iterator[str]:
+    """Digests of the step and of its first key, which outlasts edits to the others. A bare `log` is too common."""
+    if isinstance(step, dict) and any(value is not None for value in step.values()):
+        yield _digest(step)
+        key, value = next(iter(step.items()))
         if value is not None and key != "task":
             yield _digest([key, value])
 
