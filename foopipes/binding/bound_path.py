@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 from typing import Protocol
 
-from foopipes.binding.namespaces import Reader
+from foopipes.binding.namespaces import ValueReader
 from foopipes.binding.segments import QUOTED, fill
 from foopipes.core.item import Item
 from foopipes.core.json import encode_json
@@ -18,7 +18,7 @@ _TOKEN = re.compile(rf"({QUOTED})|[\[\]]|(?:(?<!\.)\.)?([^.\[\]'\"]+)", re.DOTAL
 
 
 class _Part(Protocol):
-    value: Reader
+    value: ValueReader
 
     def text(self, item: Item, run: RunContext) -> str: ...
 

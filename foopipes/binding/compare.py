@@ -54,7 +54,7 @@ def _moment(text: str) -> Moment | None:
 
 
 def _refuse_dates(a: str, b: str) -> None:
-    """As text, these would be ordered by their days."""
+    """Compared as text, dates such as 31.12.2026 would be ordered by day or month rather than by year."""
     for text in (a, b):
         if _YEAR_LAST.match(text):
             raise TaskError(

@@ -26,7 +26,7 @@ def is_each(key: str) -> bool:
 
 
 class Each:
-    """Raises `ArgumentError`. `at_load` is for an argument that must be known then."""
+    """Raises `ArgumentError`. `at_load` is true for an argument whose value must be known at load."""
 
     def __init__(self, written: Written, namespaces: Namespaces, *, at_load: bool) -> None:
         head = _HEAD.match(written.text)
@@ -40,7 +40,7 @@ class Each:
         parts = scan(Written("#{" + rest.text, tuple((start + 2, end + 2) for start, end in rest.inert)))
         if len(parts) > 1 or not isinstance(path := parts[0], WrittenBinding):
             raise ArgumentError("nothing can stand beside #{each NAME in PATH} in a key")
-        # What is missing has no matches, as for `select`. A constant that is missing is a slip.
+        # A missing field gives no matches, as in `select`. A missing constant is a typo, and so an error.
         optional = path.optional or not rest.text.lstrip().startswith("config:")
         self._matches = compile_binding(replace(path, text=written.text.strip(), optional=optional), namespaces)
         if at_load and not self._matches.is_constant:
@@ -48,10 +48,10 @@ class Each:
         variables = {name: Variable(name, ContextVar(name), is_constant=at_load) for name in names}
         self._currents = [variable.current for variable in variables.values()]
         self.namespaces = replace(namespaces, variables={**namespaces.variables, **variables})
-        """Those of the mapping's value, in which the name stands for a match, and a second for its number from 1."""
+        """For the mapping's value, where NAME is the current match, and an optional second name its number from 1."""
 
     def map(self, function: Callable[[Item, RunContext], T], item: Item, run: RunContext) -> list[T]:
-        """Calls it for each match, while the name stands for that match."""
+        """Calls `function` once for each match, with NAME set to that match."""
         matches = self._matches.value(item, run)
         results: list[T] = []
         tokens = [current.set(None) for current in self._currents]

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from foopipes.binding.letter_case import CaseMismatch, case_mismatch
-from foopipes.binding.namespaces import Reader
+from foopipes.binding.namespaces import ValueReader
 from foopipes.binding.python.expression import Expression
 from foopipes.binding.python.failures import CodeError
 from foopipes.binding.python.reads import fields_in, top_level_names
@@ -22,7 +22,7 @@ _VARYING_NAMES = ("obj", "metadata", "run", "datetime")
 class BoundExpression:
     """`parts` are its Python, and readers of the bindings that stand in it."""
 
-    def __init__(self, written: str, parts: Sequence[str | Reader], namespaces: Namespaces) -> None:
+    def __init__(self, written: str, parts: Sequence[str | ValueReader], namespaces: Namespaces) -> None:
         self._written = written
         bindings = {f"__binding{number}__": part for number, part in enumerate(parts) if not isinstance(part, str)}
         source = "".join(part if isinstance(part, str) else f" __binding{n}__ " for n, part in enumerate(parts))
@@ -55,7 +55,7 @@ class BoundExpression:
 
     def evaluate(self, item: Item, run: RunContext) -> Any:
         if type(item.data) is bytes and self._reads_last_json and item.last_json is not MISSING:
-            item = item.with_data(item.last_json)  # bytes have no fields, and paths read on in the same way
+            item = item.with_data(item.last_json)  # bytes have no fields, so read the last JSON, as paths do
         try:
             return self._evaluate(item, run)
         except CodeError as error:
@@ -68,10 +68,10 @@ class BoundExpression:
         return f"missing or null: {', '.join(names)}" if names else None
 
     def case_mismatch(self, item: Item, *, deep: bool) -> CaseMismatch | None:
-        """Searching `deep` takes time in proportion to the item, which only a failure is worth."""
+        """A `deep` search visits the whole item, so it is only for explaining a failure."""
         values = [item.json, *(variable.current.get() for variable in self._variables)]
         return case_mismatch(self._fields, values, deep=deep) if self._fields else None
 
 
-def _reader(variable: Variable) -> Reader:
+def _reader(variable: Variable) -> ValueReader:
     return lambda _item, _run: variable.current.get()

@@ -24,7 +24,7 @@ def _climbs(name: str) -> int:
 
 
 def _leads_to_hidden(name: str, skeleton: str, values: list[str]) -> bool:
-    """A hidden name is the author's only if its dot and more of it are written out, as in `.#{id}.tmp`."""
+    """A part may start with a dot only if the config writes that dot and some other text, as in `.#{id}.tmp`."""
     outline = fill(skeleton, ["\0" + "/\0" * value.count("/") for value in values])
     return any(
         part.startswith(".") and part not in (".", "..") and not (written.startswith(".") and written.strip(".\0"))

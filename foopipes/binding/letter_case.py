@@ -24,7 +24,7 @@ def case_mismatch(names: Iterable[str], values: Collection[Any], *, deep: bool) 
     for name in names:
         folded = name.casefold()
         for candidate in objects:
-            # An optional field is often missing, and this tells at once that nothing is like it.
+            # Optional fields are often missing, so one fast search first rules out any similar name.
             if folded not in "\0".join(candidate).casefold():
                 continue
             found = next((field for field in candidate if field != name and field.casefold() == folded), None)

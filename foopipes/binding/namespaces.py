@@ -16,10 +16,10 @@ NAMESPACES = ("data", "metadata", "event", "run", "config", "env")
 ARGUMENTS = "with"
 """The namespace of a called pipeline's arguments. It is newer than the others, so a store of that name comes first."""
 
-Reader = Callable[[Item, RunContext], Any]
+ValueReader = Callable[[Item, RunContext], Any]
 
 _PREFIX = re.compile(r"\s*(\w[\w-]*):")
-# Metadata that Foopipes adds under names so common that it would stand in for a missing field.
+# Foopipes adds this metadata itself. The names are common in data, so a missing field must not fall back to it.
 _ONLY_WITH_NAMESPACE = frozenset({"filename", "key", "traceId", "correlation"})
 
 
@@ -38,7 +38,7 @@ def is_store(namespace: str | None, namespaces: Namespaces) -> bool:
     return namespace in namespaces.stores and namespace not in NAMESPACES
 
 
-def namespace_root(namespace: str | None, path: Path, namespaces: Namespaces) -> Reader:
+def namespace_root(namespace: str | None, path: Path, namespaces: Namespaces) -> ValueReader:
     match namespace:
         case "metadata":
             return _metadata_root(path)
@@ -59,14 +59,14 @@ def namespace_root(namespace: str | None, path: Path, namespaces: Namespaces) ->
     return lambda item, _run: item.json
 
 
-def fallback_root(path: Path) -> Reader:
+def fallback_root(path: Path) -> ValueReader:
     """What a binding with no namespace reads where the data lacks its field."""
     if path.keys[0].name in _ONLY_WITH_NAMESPACE:
         return lambda item, _run: dict(item.metadata)
     return _metadata_root(path)
 
 
-def _metadata_root(path: Path) -> Reader:
+def _metadata_root(path: Path) -> ValueReader:
     if not path.keys or not isinstance(name := path.keys[0].name, str):
         return lambda item, run: run.metadata(item)
     return lambda item, run: {name: run.metadata_value(item, name)}
@@ -76,7 +76,7 @@ def arguments_root(_item: Item, run: RunContext) -> dict[str, Any]:
     return run.arguments or {}
 
 
-def variable_root(variable: Variable, path: Path) -> Reader:
+def variable_root(variable: Variable, path: Path) -> ValueReader:
     """The name of an `each` stands as a field of the data, which `$` in a filter goes on reading."""
     name, current = variable.name, variable.current.get
     if path.may_read_root:

@@ -81,6 +81,7 @@ def find_outside_bindings(written: Written, sign: str) -> int:
 
 
 def part_of(written: Written, start: int, end: int | None = None) -> Written:
+    """A slice of the text that still knows which of its ranges came from `${}`."""
     end = len(written.text) if end is None else end
     first = bisect_right(written.inert, start, key=itemgetter(1))
     within = written.inert[first : bisect_left(written.inert, end, key=itemgetter(0))]

@@ -7,7 +7,7 @@ from foopipes.binding.bound_path import BoundPath
 from foopipes.binding.filters import as_text
 from foopipes.binding.namespaces import ARGUMENTS, NAMESPACES, is_store, split_namespace
 from foopipes.binding.path import parse_path
-from foopipes.binding.source import Selector, made_per_item
+from foopipes.binding.source import Selector, compiled_per_item
 from foopipes.binding.template import Template, parse_source
 from foopipes.core.arguments import Namespaces, Written
 from foopipes.core.bound import Bound
@@ -76,7 +76,7 @@ def compile_selector(written: Written, namespaces: Namespaces) -> Selector | Bou
         def of_data(path: str) -> Selector:
             return Selector(lambda item, _run: item.json, parse_path(path), None)
 
-        return Bound(made_per_item(whole_path, of_data), whole.reads)
+        return Bound(compiled_per_item(whole_path, of_data), whole.reads)
     source = parse_source(written, namespaces, f"the path {written.text}")
     if source.bound or source.reads:
         return Bound(source.selector_for, source.reads)
@@ -129,4 +129,4 @@ def compile_destination(written: Written, namespaces: Namespaces) -> Destination
         return make(template.skeleton())
     bound = BoundPath(template.skeleton(), template.bindings)
     make(bound.sample)
-    return Bound(made_per_item(bound.render, make), template.reads)
+    return Bound(compiled_per_item(bound.render, make), template.reads)

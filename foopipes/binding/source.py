@@ -7,7 +7,7 @@ from itertools import chain, islice
 from typing import Any, TypeVar
 
 from foopipes.binding.letter_case import CaseMismatch, CaseWarning
-from foopipes.binding.namespaces import Reader, fallback_root
+from foopipes.binding.namespaces import ValueReader, fallback_root
 from foopipes.binding.path import Path
 from foopipes.core.bound import StoreRead
 from foopipes.core.errors import ArgumentError, BindingError, TaskError
@@ -23,7 +23,9 @@ _SHOWN_FIELDS = 8
 class Selector:
     """A path, and what it is followed from."""
 
-    def __init__(self, root: Reader, path: Path, namespace: str | None, warning: CaseWarning | None = None) -> None:
+    def __init__(
+        self, root: ValueReader, path: Path, namespace: str | None, warning: CaseWarning | None = None
+    ) -> None:
         self._root = root
         self._of_item = namespace is None
         self._warning = warning
@@ -38,7 +40,7 @@ class Selector:
         """The matches in any JSON value."""
 
     def check_readable(self, item: Item) -> None:
-        """A path that finds nothing in the fields left beside some bytes was surely meant for the bytes."""
+        """Fails if the data is bytes, unless the path finds something in the JSON that the item held before."""
         if type(item.data) is bytes and self._of_item and (not self.path.keys or self.path.start(item.json) is MISSING):
             raise TaskError("the data is bytes, which a path cannot read; parse it, or give the step before a `format`")
 
@@ -57,7 +59,7 @@ class Selector:
         return match
 
     @cached_property
-    def value(self) -> Reader:
+    def value(self) -> ValueReader:
         """For a binding: gives the value or `MISSING`, or for a path with a wildcard or filter the list of matches."""
         root, path, start = self._root, self.path, self.path.start
         if not self._of_item or not path.keys:
@@ -79,22 +81,21 @@ class Selector:
         return self.path.case_mismatch(self._root(item, run))
 
     def fields_there(self, item: Item) -> str:
-        """For a row that lacks the path's first name, which shows when a title or another sheet was read."""
+        """Lists the fields of a row that lacks the path's first name. They reveal a wrong header row or sheet."""
         row = item.json
         if not (self._of_item and item.place and self.keys and type(row) is dict) or self.keys[0] in row:
             return ""
-        return f"; there are {', '.join(repr(name[:40]) for name in islice(row, _SHOWN_FIELDS))}" + ", …" * (
-            len(row) > _SHOWN_FIELDS
-        )
+        shown = ", ".join(repr(name[:40]) for name in islice(row, _SHOWN_FIELDS))
+        return f"; there are {shown}" + (", …" if len(row) > _SHOWN_FIELDS else "")
 
     def warn_of_letter_case(self, item: Item, run: RunContext) -> None:
-        """For when it has found nothing, and that is no failure."""
+        """After a miss that is no failure: warns if the field exists in another letter case."""
         if self._warning and (mismatch := self.case_mismatch(item, run)):
             self._warning.give(mismatch, item, run)
 
 
 @dataclass(frozen=True)
-class Source:
+class PathSource:
     selector: Selector
     """For a path that holds bindings, this one only shows its shape."""
     bound: Callable[[Item, RunContext], Selector] | None = None
@@ -106,14 +107,14 @@ class Source:
     def selector_for(self, item: Item, run: RunContext) -> Selector:
         return self.bound(item, run) if self.bound else self.selector
 
-    def value_reader(self) -> Reader:
+    def value_reader(self) -> ValueReader:
         if not (bound := self.bound):
             return self.selector.value
         return lambda item, run: bound(item, run).value(item, run)
 
 
-def made_per_item(render: Reader, make: Callable[[str], T]) -> Callable[[Item, RunContext], T]:
-    """`make` compiles the path that `render` gives."""
+def compiled_per_item(render: ValueReader, make: Callable[[str], T]) -> Callable[[Item, RunContext], T]:
+    """For a path that holds bindings: `render` gives its text for an item, and `make` compiles that, with a cache."""
     cached = lru_cache(maxsize=_CACHED_PATHS)(make)
 
     def evaluate(item: Item, run: RunContext) -> T:

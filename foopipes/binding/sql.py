@@ -67,7 +67,7 @@ def compile_statement(written: Written, namespaces: Namespaces) -> Statement | B
 
 
 def _refuse_what_no_dialect_takes(statement: Statement) -> None:
-    """The service is not known yet. What only its dialect refuses fails when it is run."""
+    """The database is not known yet, so a statement that only some dialects refuse fails later, when it is run."""
     faults = []
     for dialect in get_args(SqlDialect):
         try:

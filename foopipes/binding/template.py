@@ -11,7 +11,7 @@ from foopipes.binding.expression import BoundExpression
 from foopipes.binding.filtering import FilterChain
 from foopipes.binding.filters import as_text
 from foopipes.binding.letter_case import CaseWarning
-from foopipes.binding.namespaces import Reader, is_store, namespace_root, split_namespace, variable_root
+from foopipes.binding.namespaces import ValueReader, is_store, namespace_root, split_namespace, variable_root
 from foopipes.binding.path import Path, parse_path
 from foopipes.binding.scan import (
     EACH,
@@ -22,7 +22,7 @@ from foopipes.binding.scan import (
     part_of,
     scan,
 )
-from foopipes.binding.source import Selector, Source, made_per_item
+from foopipes.binding.source import PathSource, Selector, compiled_per_item
 from foopipes.core.arguments import Namespaces, Written
 from foopipes.core.bound import Bound, StoreRead
 from foopipes.core.errors import ArgumentError, BindingError
@@ -43,7 +43,7 @@ class Binding:
     """One `#{}`."""
 
     written: str
-    value: Reader
+    value: ValueReader
     reads: tuple[StoreRead, ...]
     is_constant: bool
     """Whether it has the same value for every item."""
@@ -145,12 +145,12 @@ def compile_binding(written: WrittenBinding, namespaces: Namespaces) -> Binding:
         raise ArgumentError(f"in {written.text[:200]}: {error}") from None
 
 
-def _in_key(read: Reader, namespaces: Namespaces) -> Reader:
+def _in_key(read: ValueReader, namespaces: Namespaces) -> ValueReader:
     """In a key, equal numbers are spelled alike."""
     return (lambda item, run: canonical(read(item, run))) if namespaces.in_key else read
 
 
-def _check_constant_exists(source: Source, namespaces: Namespaces) -> None:
+def _check_constant_exists(source: PathSource, namespaces: Namespaces) -> None:
     value: Any = namespaces.config
     for key in source.selector.path.keys:
         if source.bound and (key.name == 0 or UNKNOWN in str(key.name)):  # where the sample has a binding
@@ -198,7 +198,7 @@ class Template:
             return whole.text
         return lambda item, run: "".join([part if isinstance(part, str) else part.text(item, run) for part in parts])
 
-    def value(self) -> Reader:
+    def value(self) -> ValueReader:
         return self.whole.value if self.whole else self.text()
 
 
@@ -210,7 +210,7 @@ def compile_value(written: Written, namespaces: Namespaces) -> str | Bound[Any]:
     return Bound(template.value(), template.reads, template.key_template)
 
 
-def parse_source(written: Written, namespaces: Namespaces, shown: str) -> Source:
+def parse_source(written: Written, namespaces: Namespaces, shown: str) -> PathSource:
     """`[namespace:]path`. `shown` names it in warnings."""
     namespace, rest = split_namespace(written, namespaces)
     if namespace and is_store(namespace, namespaces):
@@ -235,15 +235,17 @@ def parse_source(written: Written, namespaces: Namespaces, shown: str) -> Source
     return source
 
 
-def _source(written: Written, namespaces: Namespaces, selector: Callable[[Path], Selector], constant: bool) -> Source:
+def _source(
+    written: Written, namespaces: Namespaces, selector: Callable[[Path], Selector], constant: bool
+) -> PathSource:
     if "#{" not in written.text or not (template := Template(written, namespaces.for_key())).bindings:
-        return Source(selector(parse_path(written.text)), is_constant=constant)
+        return PathSource(selector(parse_path(written.text)), is_constant=constant)
     path = BoundPath(template.skeleton(), template.bindings)
-    bound = made_per_item(path.render, lambda text: selector(parse_path(text)))
-    return Source(selector(parse_path(path.sample)), bound, template.reads, constant and template.is_constant)
+    bound = compiled_per_item(path.render, lambda text: selector(parse_path(text)))
+    return PathSource(selector(parse_path(path.sample)), bound, template.reads, constant and template.is_constant)
 
 
-def _store_source(store: str, written: Written, namespaces: Namespaces) -> Source:
+def _store_source(store: str, written: Written, namespaces: Namespaces) -> PathSource:
     """The key runs to the first `[`, where a path into its value may start. `a.b` is that key, or else `b` in `a`."""
     key_end = find_outside_bindings(written, "[")
     key = Template(part_of(written, 0, key_end), namespaces.for_key())

@@ -62,7 +62,7 @@ class SharedState:
 
 
 def _same(value: Any, copied: Any) -> bool:
-    """Unlike `==`, it tells 1 from True. Version 2 of the format does not depend on which objects are shared."""
+    """Unlike `==`, it tells 1 from True. Version 2 of `marshal` gives the same bytes whichever objects are shared."""
     try:
         return marshal.dumps(value, 2) == marshal.dumps(copied, 2)
     except ValueError:  # a number that keeps its digits, or what is not JSON

@@ -13,7 +13,7 @@ from typing import Any
 
 from foopipes.binding.python.threads import in_thread
 
-_IN_STEP = 100
+_LOCKSTEP_VALUES = 100
 """A generator's first values are made one at a time, each when it is asked for."""
 _MOST_AHEAD = 256
 _SECONDS_AHEAD = 0.005
@@ -36,7 +36,7 @@ async def call_function(function: Callable[..., Any], *args: Any, take: Callable
     if inspect.iscoroutinefunction(function) or inspect.isasyncgenfunction(function):
         result = function(*args)
     elif inspect.isgeneratorfunction(function):
-        return _Relay(function(*args), take).values()
+        return _ThreadedGenerator(function(*args), take).values()
     else:
 
         def call() -> tuple[bool, Any]:
@@ -50,7 +50,7 @@ async def call_function(function: Callable[..., Any], *args: Any, take: Callable
     if inspect.isawaitable(result):
         result = await result
     if isinstance(result, GeneratorType):
-        return _Relay(result, take).values()
+        return _ThreadedGenerator(result, take).values()
     return _taken(result, take) if isinstance(result, AsyncGeneratorType) else take(result)
 
 
@@ -60,7 +60,7 @@ async def _taken(values: AsyncGenerator[Any, None], take: Callable[[Any], Any]) 
             yield take(value)
 
 
-class _Relay:
+class _ThreadedGenerator:
     """Runs a generator on one thread for its whole life, as a database cursor needs, and hands its values over."""
 
     def __init__(self, generator: Generator[Any, None, Any], take: Callable[[Any], Any]) -> None:
@@ -68,7 +68,7 @@ class _Relay:
         self._loop = asyncio.get_running_loop()
         self._made: deque[Any] = deque()
         self._ready = asyncio.Event()
-        self._woken = self._closed = self.in_step = False
+        self._woken = self._closed = self.in_lockstep = False
         self._go_on = threading.Semaphore(0)
         self._ahead = 0
         self._deadline = 0.0
@@ -116,14 +116,14 @@ class _Relay:
 
     def _make(self) -> None:
         self.thread = threading.get_ident()
-        _relay.set(self)
+        _current_generator.set(self)
         try:
             with closing(self._generator):
                 for count, value in enumerate(self._generator):
                     self._send(self._take(value))
                     self._ahead += 1
                     far = self._ahead >= _MOST_AHEAD or time.monotonic() > self._deadline
-                    if far or self.in_step or count < _IN_STEP:
+                    if far or self.in_lockstep or count < _LOCKSTEP_VALUES:
                         self.catch_up()
                     if self._closed:
                         return
@@ -138,11 +138,11 @@ class _Relay:
                 self._loop.call_soon_threadsafe(self._ready.set)
 
 
-_relay: ContextVar[_Relay | None] = ContextVar("relay", default=None)
+_current_generator: ContextVar[_ThreadedGenerator | None] = ContextVar("current_generator", default=None)
 
 
 def catch_up(*, stay: bool = False) -> None:
-    """In a generator that is ahead: waits until its values have been dealt with. With `stay`, it keeps in step."""
-    if (relay := _relay.get()) and relay.thread == threading.get_ident():
-        relay.in_step |= stay
-        relay.catch_up()
+    """On a generator's thread: waits until its values have been handled. With `stay`, it never runs ahead again."""
+    if (generator := _current_generator.get()) and generator.thread == threading.get_ident():
+        generator.in_lockstep |= stay
+        generator.catch_up()

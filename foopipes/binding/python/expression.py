@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from foopipes.binding.filters import expression_functions
-from foopipes.binding.namespaces import Reader, arguments_root
+from foopipes.binding.namespaces import ValueReader, arguments_root
 from foopipes.binding.python.decimals import DECIMAL_HELPERS, DecimalOperators
 from foopipes.binding.python.failures import as_failure
 from foopipes.binding.python.fields import Fields
@@ -27,7 +27,7 @@ _MOST_NODES_SURE_TO_COMPILE = 100
 class Expression:
     """Raises `ArgumentError` for one that is wrong. `variables` are more names that it may read."""
 
-    def __init__(self, code: Code, what: str, variables: Mapping[str, Reader] = EMPTY) -> None:
+    def __init__(self, code: Code, what: str, variables: Mapping[str, ValueReader] = EMPTY) -> None:
         self._code, self._what = code, what
         self.tree = parse_expression(code, what)
         self.outline = Outline(self.tree)
@@ -40,7 +40,7 @@ class Expression:
     def only_computes(self) -> bool:
         return self.outline.is_self_contained({*self.variables, *self._functions})
 
-    def compile(self, config: Mapping[str, Any], position: str, finish: Callable[[Any], Any]) -> Reader:
+    def compile(self, config: Mapping[str, Any], position: str, finish: Callable[[Any], Any]) -> ValueReader:
         """Rewrites `tree` in place, so call it once, and after all else that reads `tree` or `outline.constants`.
 
         The function runs on the event loop, passes its value through `finish`, and raises `CodeError` or `Abort`.

@@ -19,15 +19,15 @@ from foopipes.core.suggest import did_you_mean
 
 
 @dataclass(frozen=True)
-class _Source:
+class _ImportedFile:
     package: str
     """The top-level name that it was imported under."""
     content: bytes
     imports: set[str]
 
 
-# Python has one import system, so what it has been told is kept once for the process.
-_sources: dict[str, _Source] = {}
+# These are global because `sys.path` and `sys.modules`, which they describe, are global too.
+_sources: dict[str, _ImportedFile] = {}
 _folders: dict[str, Path] = {}
 """The entries that were added to `sys.path`, each with the project that it is for."""
 
@@ -115,7 +115,7 @@ class _Loader(machinery.SourceFileLoader):
 
     def get_code(self, fullname: str) -> CodeType:
         content, imports = self.get_data(self.path), set[str]()
-        _sources[self.path] = _Source(_top(fullname), content, imports)
+        _sources[self.path] = _ImportedFile(_top(fullname), content, imports)
         tree = ast.parse(content, self.path)
         imports |= imported_names(tree)
         return compile(tree, self.path, "exec", dont_inherit=True)
@@ -135,7 +135,7 @@ def _top(name: str) -> str:
     return name.partition(".")[0]
 
 
-def _changed(file: str, source: _Source) -> bool:
+def _changed(file: str, source: _ImportedFile) -> bool:
     try:
         return Path(file).read_bytes() != source.content
     except OSError:

@@ -1,4 +1,4 @@
-"""Parses an expression, and refuses at load what is valid Python but surely a slip."""
+"""Parses an expression, and refuses at load what is valid Python but surely a mistake."""
 
 import ast
 import builtins

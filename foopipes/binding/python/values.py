@@ -50,15 +50,15 @@ def to_json(value: Any, what: str = "the result") -> Any:
     """A JSON value that shares nothing with `value`. Raises `TaskError` where its meaning would change."""
     try:
         return _convert(value, MAX_DEPTH)
-    except _Unfit as unfit:
-        steps = (f"[{step}]" if type(step) is int else f".{step}" for step in reversed(unfit.path))
-        place = f" at ${''.join(steps)[:200]}" if unfit.path else ""
-        raise TaskError(f"{what} is not JSON{place}: {unfit}") from None
+    except _NotJson as fault:
+        steps = (f"[{step}]" if type(step) is int else f".{step}" for step in reversed(fault.path))
+        place = f" at ${''.join(steps)[:200]}" if fault.path else ""
+        raise TaskError(f"{what} is not JSON{place}: {fault}") from None
     except RecursionError:
         raise TaskError(f"{what} contains itself, or is nested deeper than the limit of {MAX_DEPTH} levels") from None
 
 
-class _Unfit(Exception):
+class _NotJson(Exception):
     def __init__(self, reason: str) -> None:
         super().__init__(reason)
         self.path: list[str | int] = []
@@ -70,11 +70,11 @@ def _convert(value: Any, levels_left: int) -> Any:
         return value if value.isascii() else _whole_text(value)
     if kind is int:
         if abs(value) >= _INTEGER_BOUND:
-            raise _Unfit(f"an integer is longer than the limit of {MAX_INTEGER_DIGITS:,} digits")
+            raise _NotJson(f"an integer is longer than the limit of {MAX_INTEGER_DIGITS:,} digits")
         return value
     if kind is float or kind is Exact:
         if not math.isfinite(value):
-            raise _Unfit(f"JSON has no {value}; use None")
+            raise _NotJson(f"JSON has no {value}; use None")
         return loans.with_digits(value)
     if kind is bool or value is None:
         return value
@@ -92,11 +92,11 @@ def _object(value: dict[Any, Any], levels_left: int) -> dict[str, Any]:
     for key, member in list(value.items()):
         name = key if type(key) is str and key.isascii() else _key(key)
         if name in converted:
-            raise _Unfit(f"two keys are both written {name!r}")
+            raise _NotJson(f"two keys are both written {name!r}")
         try:
             converted[name] = _convert(member, levels_left - 1)
-        except _Unfit as unfit:
-            unfit.path.append(name)
+        except _NotJson as fault:
+            fault.path.append(name)
             raise
     return converted
 
@@ -108,8 +108,8 @@ def _array(value: list[Any] | tuple[Any, ...], levels_left: int) -> list[Any]:
     try:
         for member in value:
             converted.append(_convert(member, levels_left - 1))
-    except _Unfit as unfit:
-        unfit.path.append(len(converted))
+    except _NotJson as fault:
+        fault.path.append(len(converted))
         raise
     return converted
 
@@ -120,14 +120,14 @@ def _key(key: Any) -> str:
         return name
     if type(name) in NUMBER_TYPES:
         return str(name)
-    raise _Unfit(f"a key must be text or a number, not {key!r:.60}")
+    raise _NotJson(f"a key must be text or a number, not {key!r:.60}")
 
 
 def _whole_text(text: str) -> str:
     try:
         text.encode()
     except UnicodeEncodeError as error:
-        raise _Unfit(f"the text holds the lone surrogate {text[error.start]!a}") from None
+        raise _NotJson(f"the text holds the lone surrogate {text[error.start]!a}") from None
     return text
 
 
@@ -152,16 +152,16 @@ def _simpler(value: Any) -> Any:
         case KeysView() | ValuesView() | ItemsView() | deque() | range():
             return list(value)
         case set() | frozenset():
-            raise _Unfit("a set has no order; use sorted()")
+            raise _NotJson("a set has no order; use sorted()")
         case bytes() | bytearray() | memoryview():
-            raise _Unfit("bytes cannot stand inside JSON; decode them, or use base64")
+            raise _NotJson("bytes cannot stand inside JSON; decode them, or use base64")
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-    raise _Unfit(f"JSON has no form for a value of type {type(value).__name__}")
+    raise _NotJson(f"JSON has no form for a value of type {type(value).__name__}")
 
 
 def _exact_number(value: Decimal) -> int | float:
     try:
         return from_decimal(value)
     except ValueError:
-        raise _Unfit(f"no number holds the Decimal {value!s:.60}; use str()") from None
+        raise _NotJson(f"no number holds the Decimal {value!s:.60}; use str()") from None

@@ -1,4 +1,4 @@
-"""`strptime` and `strftime`, without what they take from the host or make up."""
+"""`strptime` and `strftime`, made to give the same on every host, and not to assume 1900 for a missing year."""
 
 import re
 from collections.abc import Callable, Iterator
@@ -75,7 +75,7 @@ def layout_reader(layout: str) -> Callable[[str, tzinfo], Moment]:
                 if parsed.replace(tzinfo=parsed.tzinfo or zone) <= latest:
                     break
         else:
-            parse(text, layout)  # for its reason
+            parse(text, layout)  # raises the more exact error, if there is one
             raise ValueError("there is no such date")
         return _placed(parsed, zone)
 
