@@ -212,12 +212,12 @@ class Reader:
                 self.problems.fail(node.position, f"{key}: {error}")
         member = shape.members[0] if shape.members else ANY
         if isinstance(node, Items) and shape.base in (Any, Sequence):
-            return _list_of(self._each([(item, member, key) for item in node.items]))
+            return _list_of(self._values([(item, member, key) for item in node.items]))
         if isinstance(node, Table) and shape.base in (Any, Mapping):
             entries = node.entries.values()
             keys = [Scalar(entry.key.position, entry.key.raw, plain=False) for entry in entries]  # always text
-            names = self._each([(name, _FIELD_NAME, key) for name in keys], secret=False)
-            return _mapping_of(names, self._each([(entry.value, member, entry.key.raw) for entry in entries]))
+            names = self._values([(name, _FIELD_NAME, key) for name in keys], secret=False)
+            return _mapping_of(names, self._values([(entry.value, member, entry.key.raw) for entry in entries]))
         if isinstance(node, Table) and shape.base is Sequence:
             return _list_of([self.value(node, member, key)])
         if isinstance(node, Table) and shape.is_a(Arguments) and not takes_text(shape):
@@ -248,7 +248,8 @@ class Reader:
     def _namespaces_at(self, node: Scalar) -> Namespaces:
         return replace(self.namespaces, position=str(node.position))
 
-    def _each(self, wanted: list[tuple[Node, Shape, str]], secret: bool = True) -> list[Any]:
+    def _values(self, wanted: list[tuple[Node, Shape, str]], secret: bool = True) -> list[Any]:
+        """Reads all of them before it fails, so that every error is reported."""
         reader = self if secret or not self.secret else replace(self, secret=False)
         values = []
         for node, shape, key in wanted:
@@ -277,14 +278,17 @@ class Reader:
         if form := shape.note(Form):
             if form.compile in NAME_FORMS and ESCAPED.search(node.raw):
                 raise ArgumentError(BACKSLASH)
-            return self._known(form.compile(written, self._namespaces_at(node)), written)
-        value = self._known(compile_value(written, self._namespaces_at(node)) if has_binding else written.text, written)
+            return self._resolved_at_load(form.compile(written, self._namespaces_at(node)), written)
+        value = self._resolved_at_load(
+            compile_value(written, self._namespaces_at(node)) if has_binding else written.text, written
+        )
         if isinstance(value, Bound):
             return value if shape.base is Any else self._converted(value, convert, key, node.raw)
         textual = takes_text(shape.members[0] if shape.base is Sequence else shape)
         return convert(resolve(value) if node.plain and type(value) is str and not textual else value)
 
-    def _known(self, value: Any, written: Written) -> Any:
+    def _resolved_at_load(self, value: Any, written: Written) -> Any:
+        """Evaluates the bindings of an argument that must be known at load, and registers a secret for masking."""
         if self.fixed and isinstance(value, Bound):
             if not Template(written, self.namespaces).is_constant:
                 raise ArgumentError(MUST_BE_CONSTANT)

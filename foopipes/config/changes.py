@@ -54,7 +54,7 @@ class Footprint:
             await asyncio.sleep(seconds)
 
     def folders(self) -> set[Path]:
-        """What to watch. Files stand for their folders, and for those of what they link to."""
+        """The paths to watch. A file among them means its folder, and the folder of its target if it is a link."""
         watched = set(self.stamps)
         for pattern in self.patterns:
             parts = Path(pattern).parent.parts

@@ -41,7 +41,7 @@ def subscribers(publication: Publication, pipelines: Sequence[PipelineDefinition
 
 
 def _index(pipelines: Sequence[PipelineDefinition], keys: Callable[[PipelineDefinition], Iterable[str]]) -> _Index:
-    """So that a reference is not compared with every pipeline."""
+    """Groups the pipelines by key, so that a call or a publish is not compared with every pipeline."""
     index: _Index = {}
     for pipeline in pipelines:
         for key in set(keys(pipeline)):
@@ -96,7 +96,7 @@ def _indexed_subscribers(publication: Publication, by_topic: _Index) -> list[Pip
 
 
 def _cycles(edges: Mapping[str, list[tuple[str, Position]]]) -> Iterator[tuple[Position, str]]:
-    """Each with the position of the step that closes it."""
+    """Finds cycles depth first, and gives each with the position of the step that closes it."""
     finished: set[str] = set()
     for first in edges:
         path = {first: iter(edges[first])}

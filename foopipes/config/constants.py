@@ -12,7 +12,7 @@ _BINDING = re.compile(rb"#\{+\s*(?:config:(?:([\w-]+)[.\[|?:}])?|=.*\bconfig\b)"
 
 
 def take_constants_read(namespaces: Namespaces) -> list[tuple[str, Any]]:
-    """Those that were read since the last call, with their values."""
+    """The constants that were read since the last call, with their values."""
     read = [(name, namespaces.config[name]) for name in sorted(namespaces.constants_read)]
     namespaces.constants_read.clear()
     return read

@@ -200,7 +200,7 @@ class PipelineDefinition:
     order_by: Bound[Any] | None
     semaphore: int
     most_runs: int
-    """More than `semaphore` if that is not written and every step is light. It holds while little is in flight."""
+    """The limit on runs while little is in flight. It exceeds `semaphore` if none is set and every step is light."""
     triggers: tuple[When, ...]
     sections: dict[str, Chain]
     uses: Uses
@@ -217,12 +217,12 @@ class PipelineDefinition:
 
     @property
     def is_ordered(self) -> bool:
-        """Whether its messages wait for their turns."""
+        """Whether `orderBy` or `debounce` decides when a message starts."""
         return self.order_by is not None or self.options.debounce is not None
 
     @property
     def has_one_consumer(self) -> bool:
-        """Only one replica at a time can give out turns, or gather."""
+        """Ordering and gathering need every message in one process, so only one replica at a time may consume."""
         return self.is_ordered or self.gathering is not None
 
     def topics(self, service: Service) -> Iterator[str]:

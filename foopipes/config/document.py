@@ -7,7 +7,7 @@ from pathlib import Path
 
 import yaml
 
-from foopipes.config.mistakes import Slip, commented_bindings, explain, mended, stray_sign
+from foopipes.config.mistakes import Mistake, commented_bindings, explain, mended, stray_sign
 from foopipes.config.nodes import Node, Position, Problems, ReportedError, Scalar
 from foopipes.config.tree import TOO_DEEP, TOO_LARGE, TreeBuilder
 from foopipes.core.json import replace_lone_surrogates
@@ -84,24 +84,24 @@ def _parse_yaml(text: str, lines: _Lines, problems: Problems) -> Node | None:
         found = Problems()
         try:
             root = _compose(text, lines, found, scalars)
-            slips = commented_bindings(text, scalars, len(text))
+            mistakes = commented_bindings(text, scalars, len(text))
         except yaml.YAMLError as error:
-            slips = _slips_behind(error, text, scalars, lines, problems)
+            mistakes = _mistakes_behind(error, text, scalars, lines, problems)
         except ReportedError:
             problems.found |= found.found
             raise
-        if not slips:
+        if not mistakes:
             problems.found |= found.found
             return root
-        for slip in slips:
-            problems.error(lines.position(slip.start), slip.message)
-        text = mended(text, slips)
+        for mistake in mistakes:
+            problems.error(lines.position(mistake.start), mistake.message)
+        text = mended(text, mistakes)
     raise ReportedError
 
 
-def _slips_behind(
+def _mistakes_behind(
     error: yaml.YAMLError, text: str, scalars: list[tuple[int, int]], lines: _Lines, problems: Problems
-) -> list[Slip]:
+) -> list[Mistake]:
     if not isinstance(error, yaml.MarkedYAMLError) or error.problem_mark is None:
         control = re.search("[\0-\x08\x0b\x0c\x0e-\x1f\x7f-\x84\x86-\x9f\ufffe\uffff]", text)
         problems.fail(lines.position(control.start() if control else 0), "the file holds a control character here")
@@ -109,10 +109,10 @@ def _slips_behind(
     began = error.context_mark.index if error.context_mark else at
     # The parser has not handed over the scalar that it failed in, and a binding there is no comment.
     in_scalar = "scalar" in context
-    if slips := commented_bindings(text, scalars, began if in_scalar else at):
-        return slips
-    if slip := explain(text, at, problem, context):
-        return [slip]
+    if mistakes := commented_bindings(text, scalars, began if in_scalar else at):
+        return mistakes
+    if mistake := explain(text, at, problem, context):
+        return [mistake]
     if "nesting depth" in problem:  # the parser looks ahead, and so can reach its own limit first
         problems.fail(lines.position(at), TOO_DEEP)
     if cause := stray_sign(text, at, problem):

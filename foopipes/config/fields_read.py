@@ -8,7 +8,7 @@ from foopipes.config.fingerprint import fingerprint
 
 
 def with_callees_fields(pipelines: Sequence[PipelineDefinition]) -> list[PipelineDefinition]:
-    """A pipeline whose tasks use the set also reloads when an edit to another pipeline changes it."""
+    """The fields go into the fingerprint, so that a caller reloads when an edit changes what its callees read."""
     fields = [_reached_fields(p, pipelines) if p.uses.needs_fields_read else None for p in pipelines]
     completed = list(pipelines)
     for number, (pipeline, names) in enumerate(zip(pipelines, fields, strict=True)):

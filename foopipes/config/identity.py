@@ -52,7 +52,7 @@ class _Matcher:
         self._pair_closest(self._removed, self._may_be_back)
 
     def doubts(self) -> Iterator[Problem]:
-        """A pipeline is gone, and one that is like it has come: new, or back after it was removed."""
+        """A problem for each new or returning pipeline that resembles a known one which found no match."""
         arrived = [*self._open, *(number for number, one in self.matched.items() if one.removed)]
         for number in arrived:
             candidate = self._candidates[number]
@@ -69,7 +69,7 @@ class _Matcher:
         return new.triggers == old.triggers and (self._sharing[new.triggers] == 1 or _keeps_half(new, old))
 
     def _drop_those_given_an_id(self) -> None:
-        """Or a newcomer on their topic would inherit what they leave."""
+        """Leaves out known pipelines that now have a written id, or a new one on their topic would get their old id."""
         forms = {candidate.traits.form for candidate in self._candidates if candidate.written_id}
         self._present = {id_: one for id_, one in self._present.items() if one.traits.form not in forms}
 
@@ -133,7 +133,7 @@ def _is_credible(new: Traits, old: Traits) -> bool:
 
 
 def _beats(pair: tuple[Traits, Traits], rival: tuple[Traits, Traits]) -> bool:
-    """It has in common all that the rival has, and more. Where steps alone decide, a few of them are not enough."""
+    """Whether `pair` shares all that `rival` shares, and more. With equal triggers, half the marks must be kept."""
     triggers, rival_triggers = (new.triggers & old.triggers for new, old in (pair, rival))
     marks, rival_marks = (new.marks & old.marks for new, old in (pair, rival))
     if triggers == rival_triggers:

@@ -1,11 +1,11 @@
-"""The usual slips in YAML. Each gets its own message, and is mended in a copy so that the rest can be checked too."""
+"""The usual mistakes in YAML. Each gets its own message, and is patched in a copy so that the rest is checked too."""
 
 import re
 from bisect import bisect_right
 from dataclasses import dataclass
 
 MENDED = "\ue000"
-"""Stands where a slip was, so that nothing more is said about that value."""
+"""Stands where a mistake was, so that nothing more is said about that value."""
 
 COMMA = "a list entry that starts with '-' takes no comma after it, and neither does a 'key: value' line"
 BACKSLASH = "a backslash in double quotes starts an escape; use single quotes, or write \\\\"
@@ -19,25 +19,25 @@ _UNDER_EMPTY_KEY = re.compile(r":[ \t]*\n[ \t]+\Z")
 
 
 @dataclass(frozen=True)
-class Slip:
+class Mistake:
     start: int
     end: int
     message: str
     filler: str = MENDED
 
 
-def mended(text: str, slips: list[Slip]) -> str:
+def mended(text: str, mistakes: list[Mistake]) -> str:
     pieces: list[str] = []
     at = 0
-    for slip in slips:
-        pieces += text[at : slip.start], slip.filler * (slip.end - slip.start)
-        at = slip.end
+    for mistake in mistakes:
+        pieces += text[at : mistake.start], mistake.filler * (mistake.end - mistake.start)
+        at = mistake.end
     return "".join(pieces) + text[at:]
 
 
-def commented_bindings(text: str, scalars: list[tuple[int, int]], until: int) -> list[Slip]:
+def commented_bindings(text: str, scalars: list[tuple[int, int]], until: int) -> list[Mistake]:
     """Bindings that YAML took for comments. `scalars` holds where each scalar starts and ends, in order."""
-    slips = []
+    mistakes = []
     at = 0
     while (comment := _COMMENT.search(text, at)) and comment.start() < until:
         start = comment.start()
@@ -57,22 +57,22 @@ def commented_bindings(text: str, scalars: list[tuple[int, int]], until: int) ->
         alone_under_key = not re.search(r"\s", binding[0]) and _UNDER_EMPTY_KEY.search(text, max(0, start - 200), start)
         if before or alone_under_key:
             message = f"YAML reads an unquoted {binding[0]} as a comment; put the whole value in quotes"
-            slips.append(Slip(start, binding.end(), message))
-    return slips
+            mistakes.append(Mistake(start, binding.end(), message))
+    return mistakes
 
 
-def explain(text: str, at: int, problem: str, context: str) -> Slip | None:
-    """The slip behind a syntax error at `at`, if it is a known one."""
+def explain(text: str, at: int, problem: str, context: str) -> Mistake | None:
+    """The mistake behind a syntax error at `at`, if it is a known one."""
     if "escape" in problem or "hexdecimal" in problem or "hexadecimal" in problem:
         backslash = text.rfind("\\", 0, at + 1)
-        return Slip(backslash, backslash + 1, BACKSLASH)
+        return Mistake(backslash, backslash + 1, BACKSLASH)
     if text[at : at + 1] == "," and "block" in context:
-        return Slip(at, at + 1, COMMA, " ")
+        return Mistake(at, at + 1, COMMA, " ")
     if at and (binding := _BINDING.match(text, at - 1)):
-        return Slip(at - 1, binding.end(), f"inside {{ }} or [ ], a value with {binding[0]} must be in quotes")
+        return Mistake(at - 1, binding.end(), f"inside {{ }} or [ ], a value with {binding[0]} must be in quotes")
     bracket = text.rfind("[", max(0, at - 2), at + 1)
     if bracket >= 0 and (brackets := _BRACKETS.match(text, bracket)):
-        return Slip(bracket, brackets.end(), f"inside {{ }} or [ ], a value with {brackets[0]} must be in quotes")
+        return Mistake(bracket, brackets.end(), f"inside {{ }} or [ ], a value with {brackets[0]} must be in quotes")
     return None
 
 

@@ -108,7 +108,7 @@ class PipelineReader:
         return _Head(node, options, tuple(triggers), inputs, from_api, gathering, correlate)
 
     def _correlation_keys(self, pipeline: Table) -> Iterator[Bound[Any]]:
-        """Each by itself, so that one that a message lacks leaves the others."""
+        """Each key is compiled by itself, so that a message which lacks one still gets the others."""
         for node in members(pipeline.get("correlate")):
             with suppress(ReportedError):
                 if not isinstance(key := self.reader.value(node, ANY, "correlate"), Bound) or key.reads:
@@ -179,7 +179,7 @@ class PipelineReader:
         return When(service, topic, options.existing_queue, position, from_end, options.format)
 
     def _check_ids(self, heads: Sequence[_Head], identities: Identities) -> None:
-        """What they would be with nothing remembered must be right too, or the config would not load everywhere."""
+        """Checks the ids that an empty data folder would give, so that the config also loads on a new machine."""
         firsts: dict[str, _Head] = {}
         for head, candidate in zip(heads, identities.candidates, strict=True):
             id_, where = candidate.first_id, head.options.where("id")

@@ -31,7 +31,7 @@ def removals(old: Project, new: Project) -> Iterator[str]:
 
 
 def signs_of_half_a_save(old: Project, new: Project) -> Iterator[str]:
-    """Each ends the sentence "the edit ..."."""
+    """Reasons to suspect a half-written file, each worded to follow "the edit"."""
     yield from (f"takes away {gone}" for gone in removals(old, new))
     known = {pipeline.id for pipeline in old.pipelines}
     for added in (pipeline for pipeline in new.pipelines if pipeline.id not in known):

@@ -32,7 +32,7 @@ def _default_entry(name: str, type_name: str) -> Entry:
 
 
 def _names_a_service(entry: Entry) -> bool:
-    """Such a one is read last, so that it may stand above the one that it names."""
+    """A service that refers to another is read last, so that the two may be written in either order."""
     return isinstance(entry.value, Table) and "service" in entry.value.entries
 
 
@@ -47,7 +47,7 @@ class Services:
 
     @property
     def stores(self) -> set[str]:
-        """One of unknown type counts too, so that it causes no further errors."""
+        """The names of the stores. A service of unknown type counts too, so that it causes no further errors."""
         return {name for name in self._entries if issubclass(self._types.get(name, Store), Store)}
 
     def read(self, entries: Mapping[str, Entry], reader: Reader) -> None:

@@ -83,10 +83,12 @@ class _Merger:
             with suppress(ReportedError):
                 self._include(node)
 
+    def _entries_under(self, parent: Table, key: str) -> dict[str, Entry]:
+        return self.reader.table(node, repr(key)).entries if (node := parent.get(key)) else {}
+
     def _merge_names(self, root: Table, key: str, merged: dict[str, Entry]) -> None:
         with suppress(ReportedError):
-            entries = self.reader.table(node, repr(key)).entries if (node := root.get(key)) else {}
-            for name, entry in entries.items():
+            for name, entry in self._entries_under(root, key).items():
                 if key == "services" and name.startswith("x-"):
                     continue
                 if (first := merged.setdefault(name, entry)) is not entry:
@@ -99,9 +101,7 @@ class _Merger:
         for key, section in override.entries.items():
             if (merged := kinds.get(key)) is None:
                 self.reader.problems.fail(section.key.position, f"override: takes `services` and `config`, not {key!r}")
-            for name, entry in (
-                self.reader.table(node, repr(key)).entries.items() if (node := override.get(key)) else ()
-            ):
+            for name, entry in self._entries_under(override, key).items():
                 if name not in merged and not (key == "services" and name in DEFAULT_SERVICES):
                     problem = f"override: no earlier file has {name!r} under `{key}`{did_you_mean(name, merged)}"
                     self.reader.problems.error(entry.key.position, problem)

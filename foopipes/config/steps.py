@@ -33,7 +33,7 @@ T = TypeVar("T")
 _OPTIONS = {field.keys[0]: name for name, field in fields_of(StepOptions).items()}
 # `select` and `module` take any key, and would take `keepresult` for a field.
 _OPTIONS_BY_LOWER = {key.lower(): key for key in _OPTIONS if not key.islower()}
-_ONLY_RESHAPING = ("select", "map", "where", "text", "dedupe", "throttle")
+_ONLY_RESHAPING = (*SELECT_NAMES, "where", "text", "dedupe", "throttle")
 
 
 @dataclass(frozen=True)

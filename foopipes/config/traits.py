@@ -86,5 +86,5 @@ def _marks(step: object) -> Iterator[str]:
 
 
 def _digest(value: object) -> str:
-    """Ids are made of it, so it must never change. It takes 1.50 for 1.5."""
+    """Stored ids are made from this, so it must never change. 1.50 and 1.5 give the same digest."""
     return hashlib.sha256(json.dumps([value]).encode()).hexdigest()[:_DIGEST_LENGTH]
