@@ -45,8 +45,8 @@ class CsvReader(RowReader):
         self._parse_again_at = 0
         self._mended_line: int | None = None
 
-    def go_on_at(self, layout: RowLayout) -> None:
-        super().go_on_at(layout)
+    def resume_at(self, layout: RowLayout) -> None:
+        super().resume_at(layout)
         self._padded, self._mended_line = layout.padded, layout.line
         self.header = Header(layout.columns, layout.header_line)
         if layout.widest:
@@ -182,7 +182,7 @@ class CsvReader(RowReader):
             )
 
     def _other_delimiter(self, cells: list[str] | FormatError, text: str) -> str | None:
-        """The one that a row has, if it was read as a single value."""
+        """For a row that was read as a single value: a usual delimiter that stands in it outside quotes."""
         found = isinstance(cells, list) and len(cells) == 1 and _ANY_DELIMITER.search(self._quoting.masked(text))
         return found[0] if found else None
 
@@ -199,7 +199,7 @@ class CsvReader(RowReader):
                 )
 
     def _check_mended(self, header: Header, records: list[_Record]) -> None:
-        """Whoever types a row may put the header above it, or use another delimiter, which would make it one value."""
+        """For a dead letter's row that a user has retyped: skips a repeated header, and refuses another delimiter."""
         if records and isinstance(cells := records[0][0], list) and header.is_repeated_by(cells):
             del records[0]
         for cells, text, line, _ in records[:1]:

@@ -6,6 +6,7 @@ from typing import Any
 
 from foopipes.core.errors import FormatError
 from foopipes.formats.csv import read_to_header
+from foopipes.formats.header import check_distinct
 from foopipes.formats.json import dump_json
 
 _FORMULA = re.compile(r"[\t\r]|\s*[-=+@]")
@@ -28,8 +29,7 @@ class CsvWriter:
     def lines(self, rows: Sequence[Mapping[str, Any]], *, keep_formulas: bool = False) -> bytes:
         lines, as_text = [], _as_text if keep_formulas else _as_safe_text
         names = list(dict.fromkeys(name for row in rows for name in row))
-        if len(set(map(str.strip, names))) < len(names):
-            raise FormatError(f"two of the fields {names} differ only in spaces, so they would share a column")
+        check_distinct(names)
         if names and not self._names:
             self._names = [as_text(name).strip() for name in names]
             lines.append(self._line(map(as_text, names)))

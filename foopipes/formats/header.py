@@ -55,6 +55,12 @@ class Header:
         return row
 
 
+def check_distinct(fields: Collection[str]) -> None:
+    """For writing. A header's names are stripped when it is read, so `a` and `a ` would be one column."""
+    if len(set(map(str.strip, fields))) < len(fields):
+        raise FormatError(f"two of the fields {list(fields)} differ only in spaces, so they would share a column")
+
+
 def has_content(cell: Any) -> bool:
     return not isinstance(cell, str) or bool(cell.strip())
 

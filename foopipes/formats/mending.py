@@ -36,7 +36,7 @@ def _reader(item: Item, layout: RowLayout, now: ReadOptions) -> RowReader:
         reader = CsvReader(item, None, layout.source, options)
     else:
         reader = (JsonLineReader if layout.format == "jsonl" else LineReader)(item, None, layout.source)
-    reader.go_on_at(layout)
+    reader.resume_at(layout)
     return reader
 
 

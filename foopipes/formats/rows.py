@@ -40,8 +40,8 @@ class RowReader(ABC):
     def encoding(self) -> str:
         return self._decoder.encoding
 
-    def go_on_at(self, layout: RowLayout) -> None:
-        """Takes what it is fed as standing where a row that could not be read stood."""
+    def resume_at(self, layout: RowLayout) -> None:
+        """Continues at the line of a row that could not be read, so that the corrected row keeps its line number."""
         self._lines_cut = layout.line - 1
 
     def feed(self, chunk: bytes | str) -> Rows:

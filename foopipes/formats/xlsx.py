@@ -115,7 +115,7 @@ def _check_formulas(cells: list[Any], number: int) -> None:
 
 
 def _as_found(header: Header, cells: list[Any]) -> dict[str, Any]:
-    """An object that is easy to mend, with every value of the row."""
+    """A malformed row as an object with all its values, which a user can correct in the dead letter."""
     row: dict[str, Any] = {name: "" for name in header.names if name}
     for column, cell in enumerate(cells):
         if cell != "":

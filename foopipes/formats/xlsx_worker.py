@@ -46,7 +46,7 @@ _UNCALCULATED = re.compile(
 _LONG_DIGITS = re.compile(rb"v>-?\d{16}")
 _LONG_INTEGER = re.compile(_CELL + rb"[^<>]*+>\s*+<(?:\w+:)?v>(-?\d{16,308})<")
 
-_Notes = dict[int, list[tuple[int, Callable[[Any], Any]]]]
+_Corrections = dict[int, list[tuple[int, Callable[[Any], Any]]]]
 """By row: a column, and what corrects the cell in it."""
 
 
@@ -68,24 +68,24 @@ def _choose(sheets: list[SheetMetadata], wanted: str | None) -> str:
     return found[0]
 
 
-def _notes(content: bytes, sheet: str) -> _Notes:
+def _corrections(content: bytes, sheet: str) -> _Corrections:
     """What calamine does not tell: digits past a float's, that 1234 shows as 01234, and formulas with no result."""
     try:
         archive = zipfile.ZipFile(io.BytesIO(content))
         xml, widths = archive.read(_part_of(archive, sheet)), _padded_styles(archive)
     except (zipfile.BadZipFile, ElementTree.ParseError, KeyError):  # such as xls and ods, which calamine reads too
         return {}
-    notes: _Notes = defaultdict(list)
+    corrections: _Corrections = defaultdict(list)
     if _LONG_DIGITS.search(xml):
         for cell in _LONG_INTEGER.finditer(xml):
-            notes[int(cell[2])].append((_column(cell[1]), partial(_in_full, int(cell[3]))))
+            corrections[int(cell[2])].append((_column(cell[1]), partial(_in_full, int(cell[3]))))
     if widths:
         for cell in re.finditer(_CELL + rb'[^<>]*?\bs="(%b)"' % b"|".join(b"%d" % style for style in widths), xml):
-            notes[int(cell[2])].append((_column(cell[1]), partial(_padded, widths[int(cell[3])])))
+            corrections[int(cell[2])].append((_column(cell[1]), partial(_padded, widths[int(cell[3])])))
     if _FORMULA.search(xml):
         for cell in _UNCALCULATED.finditer(xml):
-            notes[int(cell[2])].append((_column(cell[1]), lambda cell: None))
-    return notes
+            corrections[int(cell[2])].append((_column(cell[1]), lambda cell: None))
+    return corrections
 
 
 def _in_full(digits: int, cell: Any) -> Any:
@@ -145,17 +145,17 @@ def _lines(content: bytes, wanted: str | bool | None) -> Iterator[tuple[int, lis
 
 
 def _rows(book: CalamineWorkbook, content: bytes, name: str) -> Iterator[tuple[int, list[Any]]]:
-    notes = _notes(content, name)
+    corrections = _corrections(content, name)
     sheet = book.get_sheet_by_name(name, load_merged_cells=False)
     # The rows start at the sheet's top, but the cells at the first column that has a value.
     margin: list[Any] = [""] * sheet.start[1] if sheet.start else []
     rows: Iterator[list[Any]] = sheet.iter_rows(preserve_errors=True) if sheet.start else iter(())
-    for number in range(1, max([sheet.end[0] + 1 if sheet.end else 0, *notes]) + 1):
+    for number in range(1, max([sheet.end[0] + 1 if sheet.end else 0, *corrections]) + 1):
         row = next(rows, [])
-        if row.count("") == len(row) and number not in notes:
+        if row.count("") == len(row) and number not in corrections:
             continue
         cells = margin + [cell if type(cell) is str else _value(cell) for cell in row]
-        for column, corrected in notes.get(number, ()):
+        for column, corrected in corrections.get(number, ()):
             cells += [""] * (column + 1 - len(cells))
             cells[column] = corrected(cells[column])
         while cells and isinstance(cells[-1], str) and not cells[-1].strip():

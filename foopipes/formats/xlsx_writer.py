@@ -10,6 +10,7 @@ from typing import IO, Any
 
 from foopipes.core.errors import FormatError, LimitError
 from foopipes.core.numbers import Exact, to_decimal
+from foopipes.formats.header import check_distinct
 from foopipes.formats.json import dump_json
 
 Row = Mapping[str, Any]
@@ -37,8 +38,7 @@ def check_rows(sheet: str | None, rows: Iterable[Row]) -> None:
     if sheet is not None and not _SHEET_NAME.fullmatch(sheet):
         raise FormatError(f"{sheet!r} cannot name a sheet: it takes 1 to 31 characters, and none of [ ] : * ? / \\")
     for row in rows:
-        if len(set(map(str.strip, row))) < len(row):
-            raise FormatError(f"two of the fields {list(row)} differ only in spaces, so they would share a column")
+        check_distinct(row)
         for name, value in row.items():
             text = dump_json(value).decode() if isinstance(value, dict | list) else value
             if len(name) > _LONGEST_TEXT or (isinstance(text, str) and len(text) > _LONGEST_TEXT):
@@ -46,7 +46,7 @@ def check_rows(sheet: str | None, rows: Iterable[Row]) -> None:
 
 
 def write_workbook(file: IO[bytes], parts: Callable[[], Iterable[Part]], folder: str | None = None) -> None:
-    """Goes through the parts twice. They have passed `check_rows`, and wait in `folder` or else memory. It blocks."""
+    """Blocks. Calls `parts` twice; their rows must have passed `check_rows`. Buffers in `folder`, or else in memory."""
     from xlsxwriter import Workbook
     from xlsxwriter.exceptions import FileCreateError
 
