@@ -31,20 +31,20 @@ from foopipes.api import (
     limits,
 )
 from foopipes.connectors.http import urls
-from foopipes.connectors.http.gate import Gate
-from foopipes.connectors.http.headers import Headers, gather
-from foopipes.connectors.http.patience import Breakers, PatientRequest
+from foopipes.connectors.http.headers import Headers, build_headers
+from foopipes.connectors.http.limiter import Limiter
+from foopipes.connectors.http.outages import Breakers, GuardedRequest
 from foopipes.connectors.http.sender import Sender
 from foopipes.connectors.http.sign_in import SignIn
-from foopipes.connectors.http.sign_in.login import Login, LoginRequests, Watch
-from foopipes.connectors.http.sign_in.method import Method
+from foopipes.connectors.http.sign_in.login import Login, LoginRequests, OnResponse
+from foopipes.connectors.http.sign_in.method import SignInMethod
 from foopipes.connectors.http.sign_in.oauth import OAuth2, TokenRequests
 from foopipes.connectors.http.task import Http as Http
 from foopipes.connectors.http.transport import TimedExchanges, Transport
 
 T = TypeVar("T")
 
-_MAX_WAIT = 24 * 3600.0
+_DEFAULT_MAX_WAIT = 24 * 3600.0
 _WHOLE_ORIGIN = re.compile(r"\s*(https?://[^/?#]+)[/?#]", re.IGNORECASE)
 
 
@@ -100,7 +100,7 @@ class HttpService(HttpClient, names="http"):
 
     @property
     def sign_in(self) -> SignIn | None:
-        """While it is open."""
+        """None before `open`, and with neither `oauth2` nor `login`."""
         return self._sign_in
 
     @property
@@ -153,20 +153,20 @@ class HttpService(HttpClient, names="http"):
         if self._identity:
             self._identity.mask(host.secrets)
         home = self._base.origin if self._base else None
-        headers = gather(checked_headers(self.headers), self._user, host.secrets, passing=False)
+        headers = build_headers(checked_headers(self.headers), self._user, host.secrets, passing=False)
         method = self._sign_in_method(home, headers)
         self._sign_in = SignIn(method, host, self.name) if method else None
-        self._sender = Sender(home, headers, self._sign_in, Gate(self.max_connections, self.rate), host.secrets)
+        self._sender = Sender(home, headers, self._sign_in, Limiter(self.max_connections, self.rate), host.secrets)
 
-    def _sign_in_method(self, home: urls.Origin | None, headers: Headers) -> Method | None:
+    def _sign_in_method(self, home: urls.Origin | None, headers: Headers) -> SignInMethod | None:
         if self.oauth2:
-            return TokenRequests(self.oauth2, self._exchange, self._secrets)
+            return TokenRequests(self.oauth2, self._request_token, self._secrets)
         if not self.login:
             return None
         url = self.address(self.login.url)
-        # With a gate of its own, since those who wait for the login hold the service's connections.
-        sender = Sender(home, headers, None, Gate(1, None), self._secrets, certified=urls.parse(url).origin)
-        return LoginRequests(self.login, url, self.headers, partial(self._follow, sender), self._secrets)
+        # The login has a limiter of its own, since the requests that wait for it hold the service's connections.
+        sender = Sender(home, headers, None, Limiter(1, None), self._secrets, login_origin=urls.parse(url).origin)
+        return LoginRequests(self.login, url, self.headers, partial(self._send_login, sender), self._secrets)
 
     async def close(self) -> None:
         if self._sign_in:
@@ -200,24 +200,24 @@ class HttpService(HttpClient, names="http"):
         origin = urls.parse(request.url).origin
         if origin != self._sender.home and origin != _origin_in(written):
             return attempt
-        max_wait = None if run.has_waiting_caller else self.max_wait or (None if handles_failure else _MAX_WAIT)
-        return PatientRequest(self._breakers.of(self.name, origin), request, attempt, run, max_wait).attempt
+        max_wait = None if run.has_waiting_caller else self.max_wait or (None if handles_failure else _DEFAULT_MAX_WAIT)
+        return GuardedRequest(self._breakers.of(self.name, origin), request, attempt, run, max_wait).attempt
 
     @asynccontextmanager
     async def send(self, request: HttpRequest) -> AsyncIterator[HttpResponse]:
-        call = await self._call(request.timeout)
+        exchanges = await self._timed_exchanges(request.timeout)
         async with AsyncExitStack() as cleanup:
-            yield await self._sender.send(request, call, cleanup)
+            yield await self._sender.send(request, exchanges, cleanup)
 
-    async def _exchange(self, request: HttpRequest, cleanup: AsyncExitStack) -> HttpResponse:
-        return await (await self._call(None)).exchange(request, cleanup)
+    async def _request_token(self, request: HttpRequest, cleanup: AsyncExitStack) -> HttpResponse:
+        return await (await self._timed_exchanges(None)).exchange(request, cleanup)
 
-    async def _follow(
-        self, sender: Sender, request: HttpRequest, cleanup: AsyncExitStack, watch: Watch
+    async def _send_login(
+        self, sender: Sender, request: HttpRequest, cleanup: AsyncExitStack, on_response: OnResponse
     ) -> HttpResponse:
-        return await sender.send(request, await self._call(None), cleanup, watch)
+        return await sender.send(request, await self._timed_exchanges(None), cleanup, on_response)
 
-    async def _call(self, timeout: float | None) -> TimedExchanges:
+    async def _timed_exchanges(self, timeout: float | None) -> TimedExchanges:
         if self._transport is None or self._connecting.locked():
             async with self._connecting:
                 if self._transport is None:
@@ -229,12 +229,13 @@ class HttpService(HttpClient, names="http"):
 
 @lru_cache(maxsize=1024)
 def _origin_in(start: str) -> urls.Origin | None:
-    """The origin of every URL that starts so."""
+    """The origin of a URL template, if `start`, its text before the first binding, spells all of it out."""
     return urls.parse(match[1]).origin if (match := _WHOLE_ORIGIN.match(start)) else None
 
 
 @contextmanager
 def _blaming(argument: str) -> Iterator[None]:
+    """Turns a `TaskError` into a config error that points at the argument."""
     try:
         yield
     except TaskError as error:

@@ -23,7 +23,7 @@ from foopipes.api import (
 BodyForm = Literal["auto", "none", "json", "xml", "csv", "xlsx", "formUrlEncoded", "multipartFormUrlEncoded"]
 
 _BYTES = "application/octet-stream"
-# As browsers write them in the name of a form field.
+# Browsers escape these characters in a form's field names and file names.
 _ESCAPES = str.maketrans({'"': "%22", "\r": "%0D", "\n": "%0A"})
 _FILE_FIELDS = frozenset({"filename", "contentType", "size", "base64"})
 
@@ -57,7 +57,7 @@ def has_body(form: BodyForm, method: str) -> bool:
 
 
 def encode_body(data: Any, form: BodyForm, options: WriteOptions, upload: Upload | None) -> Body:
-    """Bytes are taken to be in that form already, or for multipart to be a file. For `xlsx`, it blocks."""
+    """Bytes are taken to be encoded already, or for multipart to be a file. Writing `xlsx` blocks."""
     if upload:
         content = data.encode() if type(data) is str and form == "auto" else _document(data, form, options).content
         return _multipart(
@@ -92,7 +92,7 @@ def _fields(data: Any) -> Iterator[tuple[str, Any]]:
 
 
 def _as_file(field: str, value: Any) -> _File | None:
-    """A file in the shape that a listener gives one."""
+    """The file, if the value is `{filename, base64}`, which is how a webhook gives an uploaded one."""
     if type(value) is not dict or not {"filename", "base64"} <= value.keys() <= _FILE_FIELDS:
         return None
     try:
@@ -109,13 +109,8 @@ def _multipart(fields: list[tuple[str, Any]]) -> Body:
     for name, value in fields:
         head = f'--{boundary}\r\nContent-Disposition: form-data; name="{name.translate(_ESCAPES)}"'
         if type(value) is _File:
-            media_type = checked_headers({"Content-Type": value.media_type or media_type_by_name(value.name)})[
-                "Content-Type"
-            ]
-            head += f'; filename="{value.name.translate(_ESCAPES)}"\r\nContent-Type: {media_type}'
-        pieces += (
-            f"{head}\r\n\r\n".encode(),
-            value.content if type(value) is _File else as_text(value).encode(),
-            b"\r\n",
-        )
+            headers = checked_headers({"Content-Type": value.media_type or media_type_by_name(value.name)})
+            head += f'; filename="{value.name.translate(_ESCAPES)}"\r\nContent-Type: {headers["Content-Type"]}'
+        content = value.content if type(value) is _File else as_text(value).encode()
+        pieces += f"{head}\r\n\r\n".encode(), content, b"\r\n"
     return Body(b"".join([*pieces, f"--{boundary}--\r\n".encode()]), f"multipart/form-data; boundary={boundary}")

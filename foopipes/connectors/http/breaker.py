@@ -10,8 +10,8 @@ from foopipes.api import Host, Outage, backoff, clock
 
 log = logging.getLogger(__name__)
 
-SEVERAL_MESSAGES = 3
-LONGEST_PAUSE = 30.0
+_FAILED_MESSAGES_UNTIL_DOWN = 3
+_LONGEST_PROBE_PAUSE = 30.0
 
 # A shorter run of failures is a blip, which is not worth an alert.
 _ANNOUNCED_AFTER_SECONDS = 1.0
@@ -21,7 +21,7 @@ _THROTTLING_LOGGED_EVERY_SECONDS = 60.0
 _arrivals = itertools.count()
 
 
-class Sign(Enum):
+class Symptom(Enum):
     """What one attempt says of the origin."""
 
     ANSWER = "it is up"
@@ -48,9 +48,8 @@ class Breaker:
         self._outages, self._service, self._origin = host.outages, service, origin
         self._loop = asyncio.get_running_loop()
         self._waiting: dict[Waiter, asyncio.Future[None]] = {}
-        self._troubled: set[str] = set()
-        self._answered_since = -math.inf
-        """When the newest request that was answered began."""
+        self._failed_messages: set[str] = set()
+        self._newest_answered_start = -math.inf
         self._down_since: float | None = None
         self._outage: Outage | None = None
         self._prober: Waiter | None = None
@@ -65,38 +64,39 @@ class Breaker:
 
     def answers_others(self, waiter: Waiter) -> bool:
         """Whether a request that began after this one first failed has been answered."""
-        return self._answered_since > waiter.failed_at
+        return self._newest_answered_start > waiter.failed_at
 
     def wait_for_turn(self, waiter: Waiter) -> asyncio.Future[None]:
-        """While it is down. Done when the outage is over or it is this one's turn to probe; `leave` must follow."""
+        """The future is done when the outage ends or this request is to probe. Call `leave` afterwards."""
         turn = self._waiting[waiter] = self._loop.create_future()
-        self._plan(0)
+        self._schedule_probe(0)
         return turn
 
     def leave(self, waiter: Waiter) -> None:
         self._waiting.pop(waiter, None)
         if self._prober is waiter:
             self._prober = None
-            self._plan(0)
+            self._schedule_probe(0)
 
     def answered(self, began: float) -> None:
-        self._answered_since = max(began, self._answered_since)
-        self._troubled.clear()
+        self._newest_answered_start = max(began, self._newest_answered_start)
+        self._failed_messages.clear()
         if self.is_down:
             self._reset(is_up=True)
 
-    def failed(self, waiter: Waiter, sign: Sign, reason: str) -> bool:
+    def failed(self, waiter: Waiter, symptom: Symptom, reason: str) -> bool:
         """Says whether the failure is the origin's, so that the request waits and uses no retry."""
         now = self._loop.time()
         waiter.failed_at = min(now, waiter.failed_at)
         if not self.is_down:
-            self._troubled.add(waiter.message)
-            is_enough = sign is Sign.NO_CONNECTION or (sign is Sign.UNAVAILABLE and not self.answers_others(waiter))
-            if not is_enough and len(self._troubled) < SEVERAL_MESSAGES:
+            self._failed_messages.add(waiter.message)
+            is_unavailable = symptom is Symptom.UNAVAILABLE and not self.answers_others(waiter)
+            is_conclusive = symptom is Symptom.NO_CONNECTION or is_unavailable
+            if not is_conclusive and len(self._failed_messages) < _FAILED_MESSAGES_UNTIL_DOWN:
                 return False
             self._down_since, self._failed_probes, self._next_probe = now, 0, now
         elif self._prober is waiter:
-            self._next_probe = now + min(backoff(self._failed_probes, first=0.25), LONGEST_PAUSE)
+            self._next_probe = now + min(backoff(self._failed_probes, first=0.25), _LONGEST_PROBE_PAUSE)
             self._failed_probes += 1
             self._announce(now, reason)
         return True
@@ -128,7 +128,7 @@ class Breaker:
                 turn.set_result(None)
         self._down_since = self._outage = self._prober = self._timer = None
 
-    def _plan(self, earliest: float) -> None:
+    def _schedule_probe(self, earliest: float) -> None:
         if not self.is_down:
             return
         if self._timer:
@@ -136,7 +136,7 @@ class Breaker:
         self._timer = self._loop.call_at(max(earliest, self._next_probe, self._loop.time()), self._probe)
 
     def _probe(self) -> None:
-        """They take turns, newest first, so that one bad URL cannot keep the origin down."""
+        """Lets one waiting request through. They take turns, newest first, so one bad URL cannot prolong an outage."""
         self._timer = None
         if self._prober:
             return
@@ -148,4 +148,4 @@ class Breaker:
             self._prober.probes += 1
             self._waiting.pop(self._prober).set_result(None)
         else:
-            self._plan(min(waiter.not_before for waiter in waiting))
+            self._schedule_probe(min(waiter.not_before for waiter in waiting))

@@ -81,7 +81,7 @@ def _merged(winning: Sequence[str], others: Sequence[str]) -> list[str]:
 
 
 def _answer_with(line: str) -> Any:
-    """In the form that `http.cookiejar` reads."""
+    """A stand-in for a urllib response with this `Set-Cookie` header, since `http.cookiejar` reads nothing else."""
     from email.message import Message
     from types import SimpleNamespace
 

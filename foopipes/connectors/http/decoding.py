@@ -13,7 +13,7 @@ _ZLIB_METHOD = 8
 
 
 def decoded(chunks: AsyncIterator[bytes], content_encoding: str) -> AsyncIterator[bytes]:
-    # Other names are passed over, as browsers do: servers put such as "utf-8" and "none" here.
+    # Unknown codings are ignored, as in browsers, since servers send values such as "utf-8" and "none".
     for coding in reversed(content_encoding.lower().replace(",", " ").split()):
         if coding in ("gzip", "x-gzip", "deflate", "compress"):
             chunks = _inflated(chunks, coding)

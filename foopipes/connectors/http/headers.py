@@ -7,7 +7,7 @@ from typing import TypeAlias
 from foopipes.api import Secrets, is_credential_header
 
 Headers: TypeAlias = dict[str, tuple[str, str]]
-"""The name as written and the value, by the name in lower case, so that `|` overrides in any letter case."""
+"""Maps a name in lower case to the name as written and the value, so that `|` overrides in any letter case."""
 
 DEFAULTS: Headers = {
     "user-agent": ("User-Agent", "foopipes"),
@@ -19,7 +19,7 @@ DEFAULTS: Headers = {
 _FRAMING = ("content-length", "transfer-encoding")
 
 
-def gather(written: Mapping[str, str], user: str | None, secrets: Secrets, *, passing: bool = True) -> Headers:
+def build_headers(written: Mapping[str, str], user: str | None, secrets: Secrets, *, passing: bool = True) -> Headers:
     """The headers with `user` as basic authentication. Every credential among them is masked from now on."""
     headers: Headers = {}
     if user:

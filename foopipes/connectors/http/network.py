@@ -27,13 +27,13 @@ _LONGEST_HEADER = 64 * 1024
 _FAILURES = (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError)
 # aiohttp wraps the `SSLError` in several ways, and each keeps its text.
 _ALERT = re.compile(r"\[SSL: \w+?_ALERT_(\w+)\]")
-_MOST_REMEMBERED = 1024
+_MOST_REMEMBERED_HOSTS = 1024
 
 
 class Network(Transport):
     def __init__(self, ca_certs: Path | None, identity: Identity | None) -> None:
         self._identity = identity
-        self._answered: set[str] = set()
+        self._hosts_that_answered: set[str] = set()
         self._proxies = getproxies_environment()
         self._session = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0, ssl=client_context(ca_certs)),
@@ -55,7 +55,7 @@ class Network(Transport):
                 headers=request.headers,
                 data=request.body or None,
                 allow_redirects=False,
-                # Just before the whole request times out, so that it is known not to have been sent.
+                # Connecting times out just before the whole request does, which shows that nothing was sent.
                 timeout=aiohttp.ClientTimeout(connect=request.timeout and request.timeout * 0.95),
                 proxy=self._proxy(url) if self._proxies else None,
                 ssl=identity.context() if identity else True,
@@ -65,8 +65,8 @@ class Network(Transport):
         except ValueError as error:
             raise TaskError(str(error)) from None
         cleanup.callback(answer.release)
-        if len(self._answered) < _MOST_REMEMBERED:
-            self._answered.add(url.raw_authority)
+        if len(self._hosts_that_answered) < _MOST_REMEMBERED_HOSTS:
+            self._hosts_that_answered.add(url.raw_authority)
         cookies = tuple(answer.headers.getall("Set-Cookie", ()))
         return HttpResponse(request, answer.status, _joined(answer.raw_headers), _chunks(answer.content), cookies)
 
@@ -89,7 +89,7 @@ class Network(Transport):
         if alert == "handshake failure":  # all that TLS 1.2 has for a missing certificate
             return TaskError(f"the server refused the TLS handshake, most likely because it {cause}")
         # Many servers hang up with no alert, which cannot be told from one that is down.
-        if _is_hang_up(error) and url.raw_authority not in self._answered:
+        if _is_hang_up(error) and url.raw_authority not in self._hosts_that_answered:
             failure = _failure(error)
             failure.args = (f"{failure}; it may be that the server {cause}",)
             return failure

@@ -18,7 +18,7 @@ from foopipes.api import (
 )
 from foopipes.connectors.http.responses import Answer
 
-_SHOWN = 300
+_SHOWN_CHARACTERS = 300
 
 
 class Poll(Arguments):
@@ -42,7 +42,7 @@ class Poll(Arguments):
 
 
 class Poller:
-    """One item's wait."""
+    """The state of `poll` for one item."""
 
     def __init__(self, poll: Poll, run: RunContext) -> None:
         self._poll = poll
@@ -62,7 +62,7 @@ class Poller:
             return False
 
     async def rest(self, response: HttpResponse, answer: Item) -> None:
-        """After an answer that does not fit. The last request is made just as the time runs out."""
+        """Waits until the next request is due, or gives up. The last is made just as the time runs out."""
         self._requests += 1
         left = self._deadline - self._loop.time()
         if self._is_last or left <= 0:
@@ -75,7 +75,7 @@ class Poller:
         poll, request, secrets = self._poll, response.request, self._run.host.secrets
         secrets = secrets.including(self._run.record.secrets)
         has_text = answer.data is not None and type(answer.data) is not bytes
-        shown = f": {as_text(secrets.mask_value(answer.data))[:_SHOWN]}" if has_text else ""
+        shown = f": {as_text(secrets.mask_value(answer.data))[:_SHOWN_CHARACTERS]}" if has_text else ""
         failure = TaskError(
             f"poll gave up after {poll.for_:g} s and {self._requests} requests, since `{poll.until.text.strip()}` never"
             f" held. {request.method} {secrets.mask(request.url)} last answered {response.status}{shown}"

@@ -25,7 +25,7 @@ _PARSED_TYPE = re.compile(r"(?!image/)[^/]+/(?:.+\+|x-)?(json|xml)")
 class Answer(NamedTuple):
     response: HttpResponse
     item: Item
-    """With `metadata:response`, and as its data the body. That is null if it is empty, or read as `rows`."""
+    """Has `metadata:response`. Its data is the body, or null if the body is empty or is read as `rows`."""
     rows: Rows | None = None
 
 
@@ -41,7 +41,7 @@ async def read_answer(
         if not response.request.streamed:
             if (start := await anext(chunks, None)) is None:
                 return Answer(response, item.with_data(None))
-            chunks = _joined(start, chunks)
+            chunks = _prepended(start, chunks)
         read = await read_format(
             item,
             chunks,
@@ -61,7 +61,7 @@ def _format_of(response: HttpResponse) -> ReadFormat:
     return "binary" if not match else "json" if match[1] == "json" else "xml"
 
 
-async def _joined(start: bytes, rest: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
+async def _prepended(start: bytes, rest: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
     yield start
     async for chunk in rest:
         yield chunk

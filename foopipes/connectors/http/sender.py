@@ -8,8 +8,8 @@ from urllib.parse import urljoin
 from foopipes.api import HttpRequest, HttpResponse, Secrets, TaskError
 from foopipes.connectors.http import urls
 from foopipes.connectors.http.cookies import Cookies
-from foopipes.connectors.http.gate import Gate
-from foopipes.connectors.http.headers import DEFAULTS, Headers, gather
+from foopipes.connectors.http.headers import DEFAULTS, Headers, build_headers
+from foopipes.connectors.http.limiter import Limiter
 from foopipes.connectors.http.sign_in import SignIn
 from foopipes.connectors.http.sign_in.method import Credential
 from foopipes.connectors.http.transport import TimedExchanges
@@ -24,29 +24,29 @@ class Sender:
     """The only origin for the service's headers and credentials. With none, that is wherever a request begins."""
     headers: Headers
     sign_in: SignIn | None
-    gate: Gate
+    limiter: Limiter
     secrets: Secrets
-    certified: urls.Origin | None = None
-    """One more origin that gets the client certificate."""
+    login_origin: urls.Origin | None = None
+    """Gets the client certificate, as `home` does."""
 
     async def send(
         self,
         request: HttpRequest,
-        call: TimedExchanges,
+        exchanges: TimedExchanges,
         cleanup: AsyncExitStack,
-        watch: Callable[[HttpResponse], None] | None = None,
+        on_response: Callable[[HttpResponse], None] | None = None,
     ) -> HttpResponse:
-        """`watch` is shown every answer on the way."""
+        """`on_response` is called with every answer, redirects included."""
         target = urls.parse(request.url)
         first = urls.parse(request.first_url) if request.first_url else target
-        own = gather(request.headers, request.user or first.user, self.secrets)
+        own = build_headers(request.headers, request.user or first.user, self.secrets)
         method, body, redirects, renewed = request.method, request.body, 0, False
         cookies: Cookies | None = None
         while True:
             at_home = target.origin == (self.home or first.origin)
             headers = DEFAULTS | self.headers if at_home else DEFAULTS.copy()
             if target.user:
-                headers |= gather({}, target.user, self.secrets)
+                headers |= build_headers({}, target.user, self.secrets)
             if target.origin == first.origin:
                 headers |= own
             if body is not None:
@@ -62,14 +62,14 @@ class Sender:
                 dict(headers.values()),
                 body,
                 streamed=request.streamed,
-                with_client_cert=at_home or target.origin == self.certified,
+                with_client_cert=at_home or target.origin == self.login_origin,
             )
             if cookies:
                 hop = cookies.attach(hop, replacing=True)
             sign_in = self._sign_in_for(target.origin, headers) if at_home else None
-            response, credential = await self._exchange(hop, target.origin, sign_in, call, cleanup)
-            if watch:
-                watch(response)
+            response, credential = await self._exchange(hop, target.origin, sign_in, exchanges, cleanup)
+            if on_response:
+                on_response(response)
 
             is_refused = sign_in and sign_in.method.is_refusal(response)
             if credential and not is_refused:
@@ -105,20 +105,20 @@ class Sender:
         hop: HttpRequest,
         origin: urls.Origin,
         sign_in: SignIn | None,
-        call: TimedExchanges,
+        exchanges: TimedExchanges,
         cleanup: AsyncExitStack,
     ) -> tuple[HttpResponse, Credential | None]:
         """The answer, and the credential that was sent."""
         async with AsyncExitStack() as waiting:
             # A streamed body gives up its slot: the steps that take its rows may call the same host.
-            await (waiting if hop.streamed else cleanup).enter_async_context(self.gate.slots(origin))
-            # Before the turn, or those who waited for one token would all start together.
+            await (waiting if hop.streamed else cleanup).enter_async_context(self.limiter.slots(origin))
+            # Sign in before waiting for a turn, or all the requests that waited for one token would start together.
             credential = await sign_in.current() if sign_in else None
-            if await self.gate.turn(origin) and sign_in:
-                credential = await sign_in.current()
-            response = await call.exchange(credential.attach(hop) if credential else hop, cleanup)
+            if await self.limiter.wait_for_turn(origin) and sign_in:
+                credential = await sign_in.current()  # it may have expired during the wait
+            response = await exchanges.exchange(credential.attach(hop) if credential else hop, cleanup)
             if response.is_rate_limit:
-                self.gate.pause(origin, response.retry_after)
+                self.limiter.pause(origin, response.retry_after)
         return response, credential
 
     def _next_target(self, response: HttpResponse, redirects: int) -> urls.Target:
@@ -132,10 +132,10 @@ class Sender:
             raise TaskError(self.secrets.mask(message)) from None
 
 
-def _content_type(request: HttpRequest, own: Headers, services: Headers) -> tuple[str, str]:
+def _content_type(request: HttpRequest, own: Headers, of_service: Headers) -> tuple[str, str]:
     natural = "Content-Type", request.content_type or "application/octet-stream"
     if natural[1].startswith("multipart/"):
         return natural  # only this one names the boundary
     # A service's default must not mislabel a step that asks for a form.
-    default = natural if natural[1].endswith("form-urlencoded") else services.get("content-type", natural)
+    default = natural if natural[1].endswith("form-urlencoded") else of_service.get("content-type", natural)
     return own.get("content-type", default)

@@ -41,7 +41,7 @@ from foopipes.api import (
     format_by_name,
 )
 from foopipes.connectors.http.bodies import BodyForm, Upload, encode_body, has_body
-from foopipes.connectors.http.headers import gather
+from foopipes.connectors.http.headers import build_headers
 from foopipes.connectors.http.paging import Pager, PageRequest, Paginate
 from foopipes.connectors.http.polling import Poll, Poller
 from foopipes.connectors.http.responses import Answer, read_answer
@@ -113,7 +113,7 @@ class Http(ReadOptions, WriteOptions, Task, names=("httpget", "http"), default="
 
     def prepare(self, setup: Setup) -> None:
         self._retry, self._handles_failure = setup.retrying, setup.handles_failure
-        self._written = setup.written_start("url") if self.url is BOUND else f"{self.url}/"
+        self._url_start = setup.written_start("url") if self.url is BOUND else f"{self.url}/"
         address = str if self.service is BOUND else self.service.address
         for argument, check in ("url", address), ("headers", checked_headers):
             if (value := getattr(self, argument)) is not BOUND:
@@ -121,9 +121,8 @@ class Http(ReadOptions, WriteOptions, Task, names=("httpget", "http"), default="
                     check(value)
                 except TaskError as error:
                     raise ArgumentError(str(error), argument) from None
-        if BOUND not in (self.allow_status, self.retry_status) and (
-            both := {*self.allow_status} & {*self.retry_status}
-        ):
+        allowed, retried = self.allow_status, self.retry_status
+        if BOUND not in (allowed, retried) and (both := {*allowed} & {*retried}):
             raise ArgumentError(f"{min(both)} is in both allowStatus and retryStatus", "retry_status")
         self._position = setup.position
         if self.format in (BOUND, "csv", "xlsx"):
@@ -133,9 +132,9 @@ class Http(ReadOptions, WriteOptions, Task, names=("httpget", "http"), default="
         if self.poll:
             self.poll.prepare(setup)
         if BOUND not in (self.paginate, self.format, self.body, self.method):
-            self._check_together()
+            self._check_combination()
 
-    def _check_together(self) -> None:
+    def _check_combination(self) -> None:
         form = self.body if isinstance(self.body, str) else "json"
         sends_body = has_body(form, self.method)
         if self.upload and not (sends_body and form in _WRITTEN_AS_FILES):
@@ -153,7 +152,7 @@ class Http(ReadOptions, WriteOptions, Task, names=("httpget", "http"), default="
             return None
         data = self._data(item)
         request = self._request(self._address(run), data)
-        headers = dict(gather(request.headers, request.user, run.host.secrets).values())
+        headers = dict(build_headers(request.headers, request.user, run.host.secrets).values())
         is_shown_as_data = request.content_type == "application/json" or self._form(data) == "xlsx"
         body = data if is_shown_as_data else request.body or MISSING
         return Effect(f"{request.method} {request.url}", body, {"headers": headers})
@@ -162,10 +161,10 @@ class Http(ReadOptions, WriteOptions, Task, names=("httpget", "http"), default="
         url, data = self._address(run), self._data(item)
         is_stream = self.paginate or self.format in ROW_FORMATS
         if is_stream or self.poll or self.upload or self.body == "xlsx":
-            self._check_together()
-            return self._outputs(item, run, url) if is_stream else self._only(item, run, url)
+            self._check_combination()
+            return self._outputs(item, run, url) if is_stream else self._single_output(item, run, url)
         request = self._request(url, data)
-        return self._patiently(run, request, partial(self._one, item, run, request))
+        return self._with_retries(run, request, partial(self._fetch, item, run, request))
 
     def _data(self, item: Item) -> Any:
         return item.data if isinstance(self.body, str) else dict(self.body)
@@ -188,16 +187,16 @@ class Http(ReadOptions, WriteOptions, Task, names=("httpget", "http"), default="
 
     def _request(self, url: str, data: Any) -> HttpRequest:
         form, record = self._form(data), current_run.get()
-        traceparent = record.traceparent if record else None
         content, media_type = (
             encode_body(data, form, self, self.upload) if has_body(form, self.method) else (None, None)
         )
+        headers = checked_headers(self.headers)
+        if record and (traceparent := record.traceparent) is not None:
+            headers = {TRACEPARENT: traceparent, **headers}
         return HttpRequest(
             self.method.upper(),
             url,
-            checked_headers(self.headers)
-            if traceparent is None
-            else {TRACEPARENT: traceparent, **checked_headers(self.headers)},
+            headers,
             content,
             media_type,
             self.user,
@@ -206,22 +205,22 @@ class Http(ReadOptions, WriteOptions, Task, names=("httpget", "http"), default="
             unfollowed=self.allow_status,
         )
 
-    def _patiently(
+    def _with_retries(
         self, run: RunContext, request: HttpRequest, attempt: Callable[[], Awaitable[T]]
     ) -> Coroutine[Any, Any, T]:
-        """With the step's retries and, where the config names the origin, waiting while that is down."""
+        """Applies the step's retries. If the config spells the origin out, it also waits while that is down."""
         handled = self._handles_failure or run.handles_failure
         return self._retry(
-            run, self.service.through_outages(request, self._written, attempt, run, handles_failure=handled)
+            run, self.service.through_outages(request, self._url_start, attempt, run, handles_failure=handled)
         )
 
-    async def _one(self, item: Item, run: RunContext, request: HttpRequest) -> Item | None:
+    async def _fetch(self, item: Item, run: RunContext, request: HttpRequest) -> Item | None:
         async with self.service.send(request) as response:
             answer = await self._read(item, run, response)
         return answer.item if self._outputs_item(answer) else None
 
-    async def _only(self, item: Item, run: RunContext, url: str) -> Item | None:
-        """An item, since a stream would count as a fan-out."""
+    async def _single_output(self, item: Item, run: RunContext, url: str) -> Item | None:
+        """Returns the output as an item, since a stream of one would count as a fan-out."""
         outputs = [output async for output in self._outputs(item, run, url)]
         return next((output for output in outputs if isinstance(output, Item)), None)
 
@@ -235,8 +234,8 @@ class Http(ReadOptions, WriteOptions, Task, names=("httpget", "http"), default="
             request = await asyncio.to_thread(self._request, *page) if is_slow else self._request(*page)
             request = replace(request, first_url=url)
             async with AsyncExitStack() as cleanup:
-                begin = partial(self._begin, item, run, request, cleanup, pager, poller)
-                answer, fits, first_row = await self._patiently(run, replace(request, url=url), begin)
+                begin = partial(self._fetch_page, item, run, request, cleanup, pager, poller)
+                answer, fits, first_row = await self._with_retries(run, replace(request, url=url), begin)
                 if poller and not fits:
                     await poller.rest(answer.response, answer.item)
                     continue
@@ -248,9 +247,9 @@ class Http(ReadOptions, WriteOptions, Task, names=("httpget", "http"), default="
                     yield first_row
                     async for row in answer.rows:
                         yield row
-            page = pager.following(answer) if pager else None
+            page = pager.next_request(answer) if pager else None
 
-    async def _begin(
+    async def _fetch_page(
         self,
         item: Item,
         run: RunContext,
@@ -259,9 +258,9 @@ class Http(ReadOptions, WriteOptions, Task, names=("httpget", "http"), default="
         pager: Pager | None,
         poller: Poller | None,
     ) -> tuple[Answer, bool, Item | Malformed | None]:
-        """Goes as far as the first output, up to which a retry repeats nothing. `cleanup` closes what is left.
+        """Returns the answer, whether it ends the polling, and its first row.
 
-        It gives the answer, whether that is the one to output, and its first row.
+        Nothing has been output by then, so a retry repeats nothing. `cleanup` closes a body that is still streaming.
         """
         async with AsyncExitStack() as attempt:
             answer = await self._read(item, run, await attempt.enter_async_context(self.service.send(request)))

@@ -21,8 +21,8 @@ class Transport(ABC):
     async def exchange(self, request: HttpRequest, cleanup: AsyncExitStack) -> HttpResponse:
         """Sends the method, URL, headers and body as they are, and gives the answer as it came.
 
-        Raises `TaskError`, as reading the body does, with the cause alone. `cleanup` is closed when the answer is
-        no longer needed.
+        This and reading the body raise a `TaskError` that gives only the cause, since the caller adds the URL.
+        `cleanup` is closed when the answer is no longer needed.
         """
 
     @abstractmethod

@@ -20,9 +20,7 @@ class Origin(NamedTuple):
 
     def __str__(self) -> str:
         host = f"[{self.host}]" if ":" in self.host and "[" not in self.host else self.host
-        return f"{self.scheme}://{host}" + (
-            "" if self.port == {"http": 80, "https": 443}[self.scheme] else f":{self.port}"
-        )
+        return f"{self.scheme}://{host}" + ("" if self.port == _PORTS[self.scheme] else f":{self.port}")
 
 
 class Target(NamedTuple):

@@ -9,12 +9,12 @@ from foopipes.api import Selector
 from foopipes.connectors.http.paging.page import is_true, next_link, reads_body
 from foopipes.connectors.http.responses import Answer
 
-_LEADS_ON = re.compile(
+_NEXT_PAGE = re.compile(
     r"^(?!.*(sync|prev|start|self|nextjs)).*(next|cursor|continuation|marker|locator|more(_?\w+)?$|\.after$)", re.I
 )
-_MORE = re.compile(r"has_?(more|next)\w*$", re.IGNORECASE)
-_SIGNS = re.compile(r"[\W_]")
-# `nextPageToken` is still far enough from `nextSyncToken`.
+_HAS_MORE = re.compile(r"has_?(more|next)\w*$", re.IGNORECASE)
+_PUNCTUATION = re.compile(r"[\W_]")
+# Strict enough that `nextPageToken` is not taken for a misspelling of `nextSyncToken`.
 _LEAST_LIKENESS = 0.85
 _DEEPEST = 5
 _MOST_FIELDS = 200
@@ -24,7 +24,7 @@ def signs_of_more(page: Answer) -> list[str]:
     """The places that seem to point at a next page."""
     headers = page.response.headers
     fields = (*_fields(dict(headers), "metadata:response.headers"), *_fields(page.item.data))
-    signs = [path for path, value in fields if _LEADS_ON.search(path) and type(value) is not list and is_true(value)]
+    signs = [path for path, value in fields if _NEXT_PAGE.search(path) and type(value) is not list and is_true(value)]
     return ["its Link header", *signs] if next_link(headers.get("link", "")) else signs
 
 
@@ -33,9 +33,9 @@ def lists(page: Answer) -> list[str]:
     return [path or "$" for path, value in _fields(page.item.data) if value and isinstance(value, list)]
 
 
-def against(path: Selector, page: Answer, places: list[str], *, is_flag: bool) -> str | None:
+def evidence_against(path: Selector, page: Answer, places: list[str], *, is_flag: bool) -> str | None:
     """What shows that a path which found nothing is wrong. `is_flag` is for the path in `while`."""
-    flags = (place for place in places if is_flag and _MORE.search(place))
+    flags = (place for place in places if is_flag and _HAS_MORE.search(place))
     if meant := _meant_by(path, places) or next(flags, None):
         return f"but it has {meant}"
     value, is_in_last_item = page.item.data if reads_body(path) else None, False
@@ -62,11 +62,11 @@ def _meant_by(path: Selector, places: list[str]) -> str | None:
 
 
 def _plain(name: str) -> str:
-    return _SIGNS.sub("", name.lower())
+    return _PUNCTUATION.sub("", name.lower())
 
 
 def _fields(value: Any, path: str = "", depth: int = 0) -> Iterator[tuple[str, Any]]:
-    """What stands around the items: lists are not entered, nor is an object so large that it must be the data."""
+    """The paths and values of a page's envelope. Lists and very large objects are its data, and are not entered."""
     if not isinstance(value, dict):
         yield path, value
     elif depth < _DEEPEST and len(value) <= _MOST_FIELDS:

@@ -37,7 +37,7 @@ def has_start(page: Answer, path: Selector) -> bool:
 
 
 def _under_dotted_names(value: Any, keys: Sequence[str | int]) -> Any:
-    """What the keys lead to, where several of them may be one name, as `@odata.nextLink` is."""
+    """Follows the keys, also where several of them form one name with dots, such as `@odata.nextLink`."""
     if not keys:
         return value
     if isinstance(value, dict):
@@ -51,7 +51,7 @@ def _under_dotted_names(value: Any, keys: Sequence[str | int]) -> Any:
 
 
 def is_true(value: Any) -> bool:
-    """Headers and XML have only text."""
+    """Text such as "false" or "0" is false too, since headers and XML have only text."""
     return value.strip().lower() not in ("", "false", "0", "no", "null") if isinstance(value, str) else bool(value)
 
 

@@ -17,7 +17,7 @@ log = logging.getLogger(__name__)
 
 _WHOLE_NUMBER = re.compile(r"-?[0-9]{1,30}")
 _THROTTLED = re.compile(r"throttl|rate.?limit", re.IGNORECASE)
-_SHOWN = 300
+_SHOWN_CHARACTERS = 300
 
 
 class PageRequest(NamedTuple):
@@ -28,7 +28,7 @@ class PageRequest(NamedTuple):
 
 
 class Pager:
-    """For each page: `check` until an answer passes it, then `take`, then `following`."""
+    """For each page: `check` until an answer passes it, then `take`, then `next_request`."""
 
     def __init__(self, paginate: Paginate, written: PageRequest, run: RunContext, position: str) -> None:
         if paginate.body and not isinstance(written.data, dict | list | None):
@@ -39,15 +39,15 @@ class Pager:
         self._position = position
         self._number = 1
         self._items: list[Any] | None = None
-        """Those of the current page, or None if paginate does not say where they are."""
+        """The current page's items, or None if `items` is not given."""
         self._first_content = self._last_content = b""
         self._held: list[Answer] = []
         self._errors_are_data = False
-        self._given = self._given_value()
-        self._count = self._start() if paginate.counter else 0
-        self._is_from_zero = self._count == 0
-        self.first = self._request_with(self._count) if paginate.counter else written
-        self._seen = {_digest(self._given if paginate.body else self.first.url)}
+        self._first_value = self._written_value()
+        self._page_or_offset = self._start() if paginate.counter else 0
+        self._is_from_zero = self._page_or_offset == 0
+        self.first = self._request_with(self._page_or_offset) if paginate.counter else written
+        self._seen = {_digest(self._first_value if paginate.body else self.first.url)}
 
     def check(self, page: Answer) -> None:
         """Fails an answer that reports errors in place of a page, which would otherwise pass for the last one."""
@@ -60,7 +60,7 @@ class Pager:
         ):
             self._errors_are_data = not paginate.body  # in GraphQL they never are
         elif self._number > 1 or paginate.body or page.item.data.get("ok") is False:
-            shown = self._run.host.secrets.mask(errors)[:_SHOWN]
+            shown = self._run.host.secrets.mask(errors)[:_SHOWN_CHARACTERS]
             raise TaskError(
                 f"the server answered {page.response.status} with an error in place of page {self._number}: {shown}",
                 transient=bool(_THROTTLED.search(errors)),
@@ -68,7 +68,7 @@ class Pager:
             )
 
     def take(self, page: Answer) -> list[Answer]:
-        """The pages to output now. One that repeats an earlier page waits until the next shows that to be chance."""
+        """The pages to output now. One that repeats an earlier page is held back, and fails if the next repeats too."""
         paginate = self._paginate
         self._items = self._items_of(page, paginate.items) if paginate.items else None
         pages, self._held = self._held, []
@@ -79,22 +79,22 @@ class Pager:
             if pages:
                 raise TaskError(
                     f"page {self._number} has the same items as an earlier one, so the pages would never end:"
-                    f" the server ignores {self._carrier}, or repeats its last page, which `while` can stop"
+                    f" the server ignores {self._counter_name}, or repeats its last page, which `while` can stop"
                 )
             if self._says_more(page) is not False:
                 self._held = [page]
                 return []
         return [*pages, page]
 
-    def following(self, page: Answer) -> PageRequest | None:
+    def next_request(self, page: Answer) -> PageRequest | None:
         more = self._says_more(page)
         if more is False:
             request = None
         else:
-            request = self._counted(more) if self._paginate.counter else self._pointed_at(page, more)
+            request = self._next_by_counter(more) if self._paginate.counter else self._next_by_pointer(page, more)
         if request:
             self._number += 1
-            # With neither `items` nor `while`, the end is known. Otherwise it may be an empty page past the limit.
+            # With `items` and no `while`, the next page may be the empty one that marks the end, so `take` checks it.
             if more or not self._paginate.items:
                 self._check_number()
         elif page.response.status == 304 and self._number > 1:
@@ -103,15 +103,15 @@ class Pager:
             self._check_only_page(page)
         return request
 
-    def _counted(self, more: bool | None) -> PageRequest | None:
+    def _next_by_counter(self, more: bool | None) -> PageRequest | None:
         if self._items == [] and not more:
             return None
         if self._paginate.offset and not self._items:
             raise TaskError(f"`while` says that more follows page {self._number}, but it has no items to count")
-        self._count += len(self._items or ()) if self._paginate.offset else 1
-        return self._request_with(self._count)
+        self._page_or_offset += len(self._items or ()) if self._paginate.offset else 1
+        return self._request_with(self._page_or_offset)
 
-    def _pointed_at(self, page: Answer, more: bool | None) -> PageRequest | None:
+    def _next_by_pointer(self, page: Answer, more: bool | None) -> PageRequest | None:
         paginate = self._paginate
         what = "cursor" if paginate.cursor else "URL"
         if (found := self._pointer(page)) is None:
@@ -142,7 +142,7 @@ class Pager:
         if total_pages := self._paginate.total_pages:
             total = as_text(next(iter(find(page, total_pages)), None)).strip()
             if _WHOLE_NUMBER.fullmatch(total):
-                return self._count + self._is_from_zero < int(total)
+                return self._page_or_offset + self._is_from_zero < int(total)
             if self._items == []:
                 return False
             raise TaskError(f"page {self._number} has no whole number at the path in `totalPages`")
@@ -188,7 +188,7 @@ class Pager:
         if page.response.status >= 300 or (path and (find(page, path) or has_start(page, path))):
             return
         fault = f"the first page has nothing where `{argument}` looks"
-        if path and (evidence := clues.against(path, page, places, is_flag=argument == "while")):
+        if path and (evidence := clues.evidence_against(path, page, places, is_flag=argument == "while")):
             raise TaskError(f"{fault}, {evidence}")
         if not places:
             return
@@ -200,7 +200,7 @@ class Pager:
         if self._number > self._paginate.max_pages:
             raise LimitError(f"there are more pages than maxPages allows ({self._paginate.max_pages:,})")
 
-    def _given_value(self) -> Any:
+    def _written_value(self) -> Any:
         """The cursor, page or offset in the request as it was written."""
         paginate = self._paginate
         if paginate.body:
@@ -208,21 +208,21 @@ class Pager:
         return urls.parameter(self._written.url, name) if (name := paginate.param or paginate.counter) else None
 
     def _start(self) -> int:
-        if self._given in (None, ""):
+        if self._first_value in (None, ""):
             return 1 if self._paginate.page else 0
-        if not _WHOLE_NUMBER.fullmatch(text := as_text(self._given).strip()):
-            raise TaskError(f"paging cannot start at {text[:60]!r}: {self._carrier} must be a whole number")
+        if not _WHOLE_NUMBER.fullmatch(text := as_text(self._first_value).strip()):
+            raise TaskError(f"paging cannot start at {text[:60]!r}: {self._counter_name} must be a whole number")
         return int(text)
 
     def _request_with(self, value: Any) -> PageRequest:
         paginate, (url, data) = self._paginate, self._written
         if paginate.body:
-            value = str(value) if paginate.counter and isinstance(self._given, str) else value
+            value = str(value) if paginate.counter and isinstance(self._first_value, str) else value
             return PageRequest(url, paginate.body.put(value, Item(data), self._run).data)
         return PageRequest(urls.with_query(url, {str(paginate.param or paginate.counter): [as_text(value)]}), data)
 
     @property
-    def _carrier(self) -> str:
+    def _counter_name(self) -> str:
         body = self._paginate.body
         return f"{'.'.join(map(str, body.keys))} in the body" if body else f"the parameter {self._paginate.counter}"
 

@@ -8,19 +8,19 @@ from functools import cached_property
 from weakref import WeakSet
 
 from foopipes.api import Host, Store, TaskError
-from foopipes.connectors.http.sign_in.method import Credential, Grant, Method, Rotation
+from foopipes.connectors.http.sign_in.method import Credential, Grant, Rotation, SignInMethod
 from foopipes.connectors.http.sign_in.saved import Record, SavedSignIn, digest
 
 log = logging.getLogger(__name__)
 
-# How long stopping waits for the successor of a refresh token that has been sent.
-_FINISHING = 10.0
+# How long a stop waits for a new refresh token, since the old one is spent once it has been sent.
+_ROTATION_GRACE = 10.0
 # How long a sign-in that can do without `state` waits for it.
 _STATE_TIMEOUT = 5.0
 
 
 class _Account:
-    """What the services of this process that sign in alike have in common."""
+    """Shared by the services of this process that sign in with the same credentials."""
 
     def __init__(self) -> None:
         self.renewing = asyncio.Lock()
@@ -29,7 +29,7 @@ class _Account:
 
 
 class _SignIns:
-    """The daemon's. It outlives reloads, and is closed while the stores still work."""
+    """All the daemon's sign-ins. It is closed before the stores are, so a new refresh token can still be saved."""
 
     def __init__(self, _: Host) -> None:
         self.accounts: defaultdict[str, _Account] = defaultdict(_Account)
@@ -40,7 +40,7 @@ class _SignIns:
 
 
 class SignIn:
-    def __init__(self, method: Method, host: Host, service: str) -> None:
+    def __init__(self, method: SignInMethod, host: Host, service: str) -> None:
         self.method = method
         self._host = host
         self._service = service
@@ -62,13 +62,13 @@ class SignIn:
                 raise failure
             credential = outcome
         if token := credential.grant.token:
-            self._host.secrets.add(token, passing=True)  # at each use, since only the newest are remembered
+            self._host.secrets.add(token, passing=True)  # at each use, since the mask forgets older secrets
         return credential
 
     async def close(self) -> None:
         if self._renewal:
             if self._is_rotating:
-                await asyncio.wait([self._renewal], timeout=_FINISHING)
+                await asyncio.wait([self._renewal], timeout=_ROTATION_GRACE)
             self._renewal.cancel()
             await asyncio.wait([self._renewal])
 
@@ -85,21 +85,21 @@ class SignIn:
         state = self._host.state
         try:
             if isinstance(state, Store) and (state.shared or self.method.series):
-                self._credential = await self._renew_with(state)
+                self._credential = await self._renew_with_state(state)
             elif self.method.series:
                 raise TaskError("a refresh token is kept in the service 'state', which is not a store")
             else:
-                self._credential = await self._renew_alone()
+                self._credential = await self._renew_without_state()
         except TaskError as error:
             return error
         finally:
             self._is_rotating = False
         return self._credential
 
-    async def _renew_alone(self) -> Credential:
+    async def _renew_without_state(self) -> Credential:
         return Credential(await self.method.obtain(None), self._host.secrets)
 
-    async def _renew_with(self, state: Store) -> Credential:
+    async def _renew_with_state(self, state: Store) -> Credential:
         rotates = self.method.series is not None
         account = self._host.shared(_SignIns).accounts[self._record_key]
         async with account.renewing, SavedSignIn(state, self._record_key, None if rotates else _STATE_TIMEOUT) as saved:
@@ -109,7 +109,7 @@ class SignIn:
                 if rotates:
                     raise TaskError(f"the refresh token's record in 'state' cannot be used: {error}") from None
                 log.warning("%s signs in without the other replicas, as 'state' failed: %s", self._service, error)
-                return await self._renew_alone()
+                return await self._renew_without_state()
             rotation = await self._rotation(account, saved, record) if rotates else None
             if grant := self._from_another_replica(record):
                 return Credential(grant, self._host.secrets, inherited=True)

@@ -22,11 +22,11 @@ from foopipes.api import (
     read_whole,
 )
 from foopipes.connectors.http import urls
-from foopipes.connectors.http.sign_in.method import FORM, Grant, Method, Rotation
+from foopipes.connectors.http.sign_in.method import FORM, Grant, Rotation, SignInMethod
 
-Watch: TypeAlias = Callable[[HttpResponse], None]
-Follow: TypeAlias = Callable[[HttpRequest, AsyncExitStack, Watch], Awaitable[HttpResponse]]
-"""Sends a request, shows the watch every answer on the way, and gives the last."""
+OnResponse: TypeAlias = Callable[[HttpResponse], None]
+Follow: TypeAlias = Callable[[HttpRequest, AsyncExitStack, OnResponse], Awaitable[HttpResponse]]
+"""Sends a request and follows its redirects. The callback gets every answer, and the last is returned."""
 
 # A password's field can have any name, so every field is a secret but these.
 _PUBLIC_FIELD = re.compile(
@@ -58,7 +58,7 @@ class Login(Arguments):
             raise TaskError("login needs either 'form' or 'json'")
 
 
-class LoginRequests(Method):
+class LoginRequests(SignInMethod):
     failure = "cannot sign in"
 
     def __init__(
@@ -85,14 +85,14 @@ class LoginRequests(Method):
     async def obtain(self, rotation: Rotation | None) -> Grant:
         cookies: list[tuple[str, str]] = []
 
-        def watch(response: HttpResponse) -> None:
+        def on_response(response: HttpResponse) -> None:
             cookies.extend((response.request.url, line) for line in response.cookies)
             is_resent = response.status in (307, 308) and response.request.body is not None
             if is_resent and (to := _destination(response)) and to.origin != self.origin:
                 raise TaskError(f"{self._target.url} redirects to {to.origin}, and the login goes to no other origin")
 
         async with AsyncExitStack() as cleanup:
-            response = await self._follow(self._request(), cleanup, watch)
+            response = await self._follow(self._request(), cleanup, on_response)
             # The page that a login leads to is for a browser, and need not exist.
             only_landing = response.status == 404 and response.request.method == "GET" and not self.gives_token
             if response.status >= 300 and not only_landing:
@@ -137,7 +137,7 @@ def _names_a_login(url: str) -> bool:
 
 
 def _is_page(target: urls.Target, page: urls.Target) -> bool:
-    """It may have more parameters, such as where to go next."""
+    """Whether `target` is `page`, perhaps with more parameters, such as where to go next."""
     found, wanted = urlsplit(target.url), urlsplit(page.url)
     same_path = target.origin == page.origin and found.path.rstrip("/") == wanted.path.rstrip("/")
     return same_path and {*parse_qsl(wanted.query)} <= {*parse_qsl(found.query)}

@@ -31,12 +31,12 @@ class Grant(Struct, frozen=True, rename="camel", omit_defaults=True):
 
 
 class Credential:
-    """A grant in use. Callers mark the one that they sent as refused, so a late refusal leaves the next alone."""
+    """A grant in use. A caller marks the one that it sent as refused, so a late 401 cannot discard a newer one."""
 
     def __init__(self, grant: Grant, secrets: Secrets, *, inherited: bool = False) -> None:
         self.grant = grant
         self.inherited = inherited
-        """It was found in `state` and may be stale, so a refusal says nothing of how a new one would fare."""
+        """It came from `state` and may be stale, so its refusal does not use up a request's one renewal."""
         self.is_refused = False
         self.cookies = Cookies(secrets)
         for url, line in grant.cookies:
@@ -55,23 +55,23 @@ class Credential:
 
 class Rotation(NamedTuple):
     token: str | None
-    """The newest refresh token, unless that is the config's."""
+    """The newest refresh token, or None while that is still the one in the config."""
     save: Callable[[str], Awaitable[object]]
-    """Makes its successor durable."""
+    """Makes the refresh token that replaces it durable."""
 
 
-class Method(ABC):
+class SignInMethod(ABC):
     """One way to sign in."""
 
     failure: ClassVar[str]
     """How the message of a failure starts."""
     settings: Any
-    """As JSON, all that decides whose credential it gets."""
+    """JSON data that identifies the credential. Its hash is the key under which replicas share the grant."""
     series: Any = None
-    """As JSON, what identifies its series of refresh tokens, if it has one."""
+    """JSON data that identifies its series of refresh tokens, or None if it uses none."""
     gives_token = True
     origin: Origin | None = None
-    """The only one for its credential, where the service has no `baseUrl`."""
+    """The only origin that gets the credential, if the service has no `baseUrl`."""
 
     @abstractmethod
     async def obtain(self, rotation: Rotation | None) -> Grant:

@@ -24,12 +24,12 @@ from foopipes.api import (
     read_whole,
 )
 from foopipes.connectors.http import headers, urls
-from foopipes.connectors.http.sign_in.method import FORM, Exchange, Grant, Method, Rotation
+from foopipes.connectors.http.sign_in.method import FORM, Exchange, Grant, Rotation, SignInMethod
 from foopipes.connectors.http.sign_in.signing import STAND_IN, SigningKey, load_key
 
 # A token is given up this many seconds before it expires, or a tenth of its life if that is less.
 _MARGIN = 30.0
-# The longest that Salesforce takes.
+# In seconds. Salesforce refuses an assertion that lives longer.
 _ASSERTION_LIFE = 180
 _HEADERS = {"Content-Type": FORM, "Accept": "application/json"}
 _JWT_GRANT = "urn:ietf:params:oauth:grant-type:jwt-bearer"
@@ -106,7 +106,7 @@ class OAuth2(Arguments):
             self._key.mask(secrets)
 
 
-class TokenRequests(Method):
+class TokenRequests(SignInMethod):
     failure = "cannot get an OAuth 2 token"
 
     def __init__(self, oauth: OAuth2, exchange: Exchange, secrets: Secrets) -> None:
@@ -122,7 +122,7 @@ class TokenRequests(Method):
     async def obtain(self, rotation: Rotation | None) -> Grant:
         asked, sent = clock.now(), (rotation and rotation.token) or self._oauth.refresh_token
         answer = await self._ask(sent)
-        # First, since the token that was sent may be spent whatever else is wrong with the answer.
+        # Save the new refresh token first, since the old one may be spent even if the answer is of no use.
         if rotation and isinstance(successor := answer.get("refresh_token"), str) and successor not in ("", sent):
             await rotation.save(successor)
         token = answer.get("access_token")
@@ -154,7 +154,7 @@ class TokenRequests(Method):
 
     @property
     def _has_secret(self) -> bool:
-        """An empty one counts only where there is nothing else to sign in with."""
+        """An empty secret counts only if there is nothing else to sign in with."""
         oauth = self._oauth
         return bool(oauth.client_secret) or (oauth.client_secret == "" and not (self.series or oauth.private_key))
 
@@ -170,7 +170,7 @@ class TokenRequests(Method):
             form |= {"client_id": oauth.client_id, "client_secret": oauth.client_secret}
         else:
             user = f"{quote_plus(oauth.client_id)}:{quote_plus(oauth.client_secret or '')}"
-        sent = headers.DEFAULTS | headers.gather(_HEADERS, user, self._secrets)
+        sent = headers.DEFAULTS | headers.build_headers(_HEADERS, user, self._secrets)
         body = urlencode(_without_nulls({**form, **oauth.params})).encode()
         return HttpRequest("POST", target.url, dict(sent.values()), body, with_client_cert=True)
 

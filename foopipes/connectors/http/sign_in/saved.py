@@ -1,7 +1,7 @@
 """What a sign-in keeps in `state`: its newest refresh token, what replicas share, and the lease on renewing.
 
 The lease is a field of the record, taken by compare-and-set, so it holds among all who share the store, whatever their
-queue. Its holder keeps changing the field. One that stays the same is abandoned, which needs no clocks to agree.
+queue. Its holder rewrites the field as a heartbeat. A lease that stops changing is abandoned, so no clocks must agree.
 """
 
 import asyncio
@@ -85,7 +85,7 @@ class SavedSignIn:
         )
 
     def share(self, key: str, grant: Grant) -> None:
-        """It is written as the lease is given back."""
+        """Offers the grant to other replicas. It is written when the lease is given back."""
         self._to_share[key] = grant
 
     def _holds(self, record: Record) -> bool:

@@ -6,11 +6,12 @@ from typing import Generic, TypeVar
 
 from foopipes.api import Host, HttpError, HttpRequest, RunContext, TaskError, backoff, limits
 from foopipes.connectors.http import urls
-from foopipes.connectors.http.breaker import Breaker, Sign, Waiter
+from foopipes.connectors.http.breaker import Breaker, Symptom, Waiter
 
 T = TypeVar("T")
 
-_FIRST_PAUSE = 1.0
+_LEAST_PAUSE = 1.0
+_BY_CAUSE = {"connect": Symptom.NO_CONNECTION, "closed": Symptom.UNAVAILABLE, "timeout": Symptom.FAULT}
 
 
 class Breakers:
@@ -30,16 +31,18 @@ class Breakers:
             breaker.close()
 
 
-def _sign_of(error: TaskError) -> Sign | None:
+def _symptom_of(error: TaskError) -> Symptom | None:
     if not isinstance(error, HttpError):
         return None
     if error.status is None:
-        return {"connect": Sign.NO_CONNECTION, "closed": Sign.UNAVAILABLE, "timeout": Sign.FAULT}[error.cause]
-    return Sign.UNAVAILABLE if 502 <= error.status <= 504 else Sign.FAULT if error.status == 500 else Sign.ANSWER
+        return _BY_CAUSE[error.cause]
+    if 502 <= error.status <= 504:
+        return Symptom.UNAVAILABLE
+    return Symptom.FAULT if error.status == 500 else Symptom.ANSWER
 
 
-class PatientRequest(Generic[T]):
-    """`attempt` is one try under the step's retries. With no `max_wait` it only tells the breaker of an answer."""
+class GuardedRequest(Generic[T]):
+    """A request behind its origin's circuit breaker. With no `max_wait` it never waits, and only reports answers."""
 
     def __init__(
         self,
@@ -58,9 +61,10 @@ class PatientRequest(Generic[T]):
         self._waiter = Waiter(run.message.id)
         self._deadline: float | None = None
         self._reason = "its server is down"
-        self._refusals = 0
+        self._times_throttled = 0
 
     async def attempt(self) -> T:
+        """Counts as one of the step's tries, however often it sends."""
         breaker, waiter, failure = self._breaker, self._waiter, None
         while True:
             try:
@@ -88,22 +92,22 @@ class PatientRequest(Generic[T]):
                 breaker.leave(waiter)
 
     def _pause_after(self, error: TaskError, began: float) -> float | None:
-        """None if the failure is left to the step's retries."""
-        sign = _sign_of(error)
-        if sign is Sign.ANSWER:
+        """The seconds until it is sent again, or None if the failure is left to the step's retries."""
+        symptom = _symptom_of(error)
+        if symptom is Symptom.ANSWER:
             self._breaker.answered(began)
-        if sign is None or self._max_wait is None:
+        if symptom is None or self._max_wait is None:
             return None
         assert isinstance(error, HttpError)
         self._reason, asked = str(error), min(error.retry_after or 0, limits.LONGEST_RETRY_AFTER)
         if error.is_rate_limit:
-            self._refusals += 1
+            self._times_throttled += 1
             self._breaker.throttled(error.status)
-            return max(asked, backoff(self._refusals - 1))
-        if sign is Sign.ANSWER or not self._breaker.failed(self._waiter, sign, self._reason):
+            return max(asked, backoff(self._times_throttled - 1))
+        if symptom is Symptom.ANSWER or not self._breaker.failed(self._waiter, symptom, self._reason):
             return None
         may_have_acted = error.cause == "timeout" and self._method in ("POST", "PATCH")
-        return None if may_have_acted else max(asked, _FIRST_PAUSE)
+        return None if may_have_acted else max(asked, _LEAST_PAUSE)
 
     async def _wait(self, waiting: Awaitable[None]) -> None:
         assert self._max_wait is not None

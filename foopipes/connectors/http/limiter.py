@@ -10,25 +10,25 @@ _DEFAULT_PAUSE = 1.0
 _LONGEST_PAUSE = 60.0
 
 
-class Gate:
+class Limiter:
     def __init__(self, connections: int, rate: float | None) -> None:
         self._connections = connections
         self._interval = 1 / rate if rate else None
         self._slots: WeakValueDictionary[Origin, asyncio.Semaphore] = WeakValueDictionary()
-        self._line = asyncio.Lock()
-        # A service with a rate has one time, under None. One without may call unrelated hosts, so each has its own.
+        self._turns = asyncio.Lock()
+        # With a rate, all origins share the key None. Without one they may be unrelated, so each pauses alone.
         self._not_before: dict[Origin | None, float] = {}
 
     def slots(self, origin: Origin) -> asyncio.Semaphore:
-        """It is forgotten once no request refers to it."""
+        """Limits the connections to one origin. It is held weakly, since origins may come from the data."""
         if (slots := self._slots.get(origin)) is None:
             slots = self._slots[origin] = asyncio.Semaphore(self._connections)
         return slots
 
-    async def turn(self, origin: Origin) -> bool:
-        """False if there was nothing to wait for."""
+    async def wait_for_turn(self, origin: Origin) -> bool:
+        """Returns False if neither a rate nor a pause applies, so that no time can have passed."""
         if self._interval:
-            async with self._line:
+            async with self._turns:
                 await self._wait(None)
                 self._not_before[None] = asyncio.get_running_loop().time() + self._interval
         elif origin in self._not_before:
