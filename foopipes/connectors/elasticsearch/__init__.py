@@ -90,14 +90,10 @@ class Elasticsearch(ExpiringStore, names="elasticsearch"):
     async def put_if(
         self, address: Address, data: Any, accepts: Callable[[Any], bool], *, ttl: float | None = None
     ) -> None:
-        await self.drop_if_expired(address)
-        if await self._opened.put_if(address, data, accepts, ttl=ttl):
-            await self.note_expiry(address, ttl)
-
-    @property
-    def _opened(self) -> "IndexedDocuments":
         assert self._indexed is not None, "the service is not open"
-        return self._indexed
+        await self.drop_if_expired(address)
+        if await self._indexed.put_if(address, data, accepts, ttl=ttl):
+            await self.note_expiry(address, ttl)
 
 
 def _index_of(mapping: TermMapping) -> str:

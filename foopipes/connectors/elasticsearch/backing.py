@@ -1,4 +1,4 @@
-"""The indices behind an alias or a data stream. The server writes to one of them, and gets by id from none."""
+"""The indices behind an alias or a data stream. The server writes to one, and a get by id must ask each by name."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -8,7 +8,7 @@ from msgspec import Raw, Struct, field
 
 from foopipes.api import MISSING, Missing
 from foopipes.connectors.elasticsearch.connection import Connection, path_of
-from foopipes.connectors.elasticsearch.refusals import NO_SUCH_INDEX, NotNow, Refused, judge
+from foopipes.connectors.elasticsearch.refusals import NO_SUCH_INDEX, NotNow, Refused, classify
 
 _DESCRIPTION = "?filter_path=*.aliases,*.data_stream,*.settings.index.creation_date"
 _MOST_GETS = 4096
@@ -19,7 +19,7 @@ class BackingIndex(NamedTuple):
     takes_writes: bool
     in_stream: bool = False
     routing: str | None = None
-    """What the alias adds to a request, and one to the index itself must say."""
+    """The alias's routing value, which a request that names the index directly must add itself."""
 
 
 class Document(Struct):
@@ -36,11 +36,13 @@ class Document(Struct):
         return (self.seq_no, self.primary_term) if self.found else MISSING
 
 
-class Documents(Struct):
+class MultiGetAnswer(Struct):
     docs: list[Document]
 
 
 class Copy(Struct):
+    """A document as one backing index holds it."""
+
     id: str
     index: BackingIndex
     document: Document
@@ -106,14 +108,14 @@ async def _of_streams(connection: Connection, names: set[str]) -> list[BackingIn
 async def find_copies(
     connection: Connection, places: Sequence[tuple[str, BackingIndex]], *, with_source: bool = False
 ) -> list[Copy]:
-    """Of these ids in these indices, in the same order. Unlike a search, a get also sees what was just written."""
+    """Looks each id up in its index, keeping their order. Unlike a search, a get also sees what was just written."""
     copies = []
     for start in range(0, len(places), _MOST_GETS):
         asked = places[start : start + _MOST_GETS]
-        gets = [{**address(id_, index), "_source": with_source} for id_, index in asked]
-        answer = await connection.request("POST", "/_mget", {"docs": gets}, Documents)
+        gets = [{**document_ref(id_, index), "_source": with_source} for id_, index in asked]
+        answer = await connection.request("POST", "/_mget", {"docs": gets}, MultiGetAnswer)
         for (id_, index), document in zip(asked, answer.docs, strict=True):
-            verdict = judge(None, document.error, retired=not index.takes_writes) if document.error else None
+            verdict = classify(None, document.error, retired=not index.takes_writes) if document.error else None
             if isinstance(verdict, NotNow):
                 raise verdict
             if document.found or (verdict and verdict.kind != NO_SUCH_INDEX):
@@ -121,6 +123,6 @@ async def find_copies(
     return copies
 
 
-def address(id_: str, index: BackingIndex) -> dict[str, str]:
-    """As bulk and multi-get requests name a document."""
+def document_ref(id_: str, index: BackingIndex) -> dict[str, str]:
+    """Names a document in a bulk or multi-get request."""
     return {"_id": id_, "_index": index.name, **({"routing": index.routing} if index.routing else {})}

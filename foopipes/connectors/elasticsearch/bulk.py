@@ -7,13 +7,13 @@ from typing import Any
 from msgspec import Struct, field
 
 from foopipes.api import MISSING, Missing, TaskError, dump_json, limits
-from foopipes.connectors.elasticsearch.backing import BackingIndex, address
+from foopipes.connectors.elasticsearch.backing import BackingIndex, document_ref
 from foopipes.connectors.elasticsearch.connection import Connection, path_of
 from foopipes.connectors.elasticsearch.mappings import ensure_mappings
-from foopipes.connectors.elasticsearch.refusals import NO_SUCH_INDEX, NotNow, Refused, judge
+from foopipes.connectors.elasticsearch.refusals import NO_SUCH_INDEX, NotNow, Refused, classify
 
 _MOST_BYTES = 5 * limits.MIB
-# The server gives up on an absent shard before we give up on the server, so that no request outlives its retry.
+# The server's timeout for a missing shard is shorter than the client's, so that no request outlives its retry.
 _BULK = "/_bulk?timeout=20s&filter_path=items.*._index,items.*.status,items.*.error"
 
 
@@ -34,7 +34,7 @@ class Write(Struct):
     """The index that the server chose."""
 
     def lines(self) -> bytes:
-        target: dict[str, Any] = address(self.id, self.index) if self.index else {"_id": self.id}
+        target: dict[str, Any] = document_ref(self.id, self.index) if self.index else {"_id": self.id}
         if self.source is None:
             return b'{"delete":%b}\n' % dump_json(target)
         if self.expects is MISSING:
@@ -78,7 +78,7 @@ class BulkWriter:
         try:
             answer = await self._connection.request("POST", self._path, body, _Answer)
         except Refused as error:
-            # Too large, or spoiled by one document: halving finds the ones that fail alone.
+            # The request is too large, or one document spoils it. Halving isolates the writes that fail on their own.
             if len(lines) > 1:
                 self._most_bytes = len(body) // 2
             else:
@@ -86,7 +86,7 @@ class BulkWriter:
             return
         if len(answer.items) != len(lines):
             raise NotNow(f"the answer to {len(lines)} writes tells of {len(answer.items)}")
-        if len(lines) < len(pending):  # what shrank the requests may have passed
+        if len(lines) < len(pending):  # grow again, since the reason for halving may be gone
             self._most_bytes = min(_MOST_BYTES, self._most_bytes + self._most_bytes // 4 + 1)
         held, reason = _settle([pending.popleft() for _ in lines], answer)
         pending.extendleft(reversed(held))
@@ -119,7 +119,7 @@ class BulkWriter:
 
 
 def _settle(sent: list[Write], answer: _Answer) -> tuple[list[Write], NotNow | None]:
-    """The writes to send again, and why."""
+    """Records each write's outcome. Returns the writes to send again, and why."""
     held: dict[tuple[str, BackingIndex | None], list[Write]] = {}
     reason = None
     for write, item in zip(sent, answer.items, strict=True):
@@ -131,7 +131,7 @@ def _settle(sent: list[Write], answer: _Answer) -> tuple[list[Write], NotNow | N
             held.pop((write.id, write.index), None)
         elif write.expects and outcome.status == 409:
             write.failure = Conflict(write.id)
-        elif isinstance(verdict := judge(outcome.status, outcome.error, retired=retired), NotNow):
+        elif isinstance(verdict := classify(outcome.status, outcome.error, retired=retired), NotNow):
             held.setdefault((write.id, write.index), []).append(write)
             reason = verdict
         else:

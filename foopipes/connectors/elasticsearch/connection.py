@@ -13,7 +13,7 @@ from elasticsearch import AsyncElasticsearch
 
 from foopipes.api import Supervisor, dump_json
 from foopipes.connectors.elasticsearch.endpoint import Endpoint
-from foopipes.connectors.elasticsearch.refusals import NotNow, Refused, describe, judge, too_large
+from foopipes.connectors.elasticsearch.refusals import NotNow, Refused, classify, describe, too_large
 
 T = TypeVar("T")
 
@@ -108,7 +108,7 @@ def _refusal(meta: ApiResponseMeta, reply: bytes) -> NotNow | Refused:
     reason = f"HTTP {status}"
     with contextlib.suppress(msgspec.DecodeError):
         error = msgspec.json.decode(reply, type=_Failure).error
-        if status < 500 and "type" in error and isinstance(verdict := judge(status, error), Refused):
+        if status < 500 and "type" in error and isinstance(verdict := classify(status, error), Refused):
             return verdict
         reason += f", {describe(error)}"
     if status == 401:

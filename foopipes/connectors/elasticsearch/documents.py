@@ -39,13 +39,13 @@ class IndexedDocuments(Documents):
         written = self._submit(index, write)
         if index == DEDUPE and clock.now() >= self._next_sweep:
             self._next_sweep = clock.now() + _SECONDS_BETWEEN_SWEEPS
-            self._keep(self._sweep())
+            self._spawn(self._sweep())
         return written
 
     async def put_if(
         self, address: Address, data: Any, accepts: Callable[[Any], bool], *, ttl: float | None = None
     ) -> bool:
-        """Whether it was written."""
+        """Returns whether it was written. It reads and asks `accepts` again if someone else wrote in between."""
         index = index_name(address.index, address.data_type)
         id_, source = document_id(index, address.key), pack(index, address.key, data, ttl)
         while accepts(await self._submit(index, read := Read(id_))):
@@ -84,15 +84,15 @@ class IndexedDocuments(Documents):
             return lane.batcher.submit(operation)
         lane = self._lanes[index] = Lane(self.connection, index, self._keywords.get(index, ()))
         done = lane.batcher.submit(operation)
-        self._keep(self._drop_when_idle(index))
+        self._spawn(self._drop_when_idle(index))
         return done
 
-    def _keep(self, work: Coroutine[Any, Any, None]) -> None:
+    def _spawn(self, work: Coroutine[Any, Any, None]) -> None:
         self._tasks.add(task := self.connection.supervisor.spawn(work))
         task.add_done_callback(self._tasks.discard)
 
     async def _drop_when_idle(self, index: str) -> None:
-        """Index names may come from the data, and so have no bound."""
+        """Idle lanes are dropped, since index names may come from the data and be any number."""
         await self._lanes[index].batcher.flush()
         del self._lanes[index]
 

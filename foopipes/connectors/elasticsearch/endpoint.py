@@ -50,9 +50,8 @@ def _split_credentials(url: str) -> tuple[str, str | None]:
     except ValueError:
         raise ArgumentError(_BAD_URL, "url") from None
     host = parts.hostname or ""
-    if parts.scheme not in _DEFAULT_PORTS or not host or " " in host or "," in host:
-        raise ArgumentError(_BAD_URL, "url")
-    if parts.query or parts.fragment or "@" in parts.path:
+    is_one_host = host and " " not in host and "," not in host
+    if parts.scheme not in _DEFAULT_PORTS or not is_one_host or parts.query or parts.fragment or "@" in parts.path:
         raise ArgumentError(_BAD_URL, "url")
     user = unquote(f"{parts.username}:{parts.password or ''}") if parts.username else None
     return f"{parts.scheme}://{f'[{host}]' if ':' in host else host}:{port}{parts.path.rstrip('/')}", user

@@ -6,11 +6,17 @@ from typing import Any
 from msgspec import Struct
 
 from foopipes.api import MISSING, Batcher, Missing, TaskError
-from foopipes.connectors.elasticsearch.backing import BackingIndex, Document, Documents, backing_indices, find_copies
+from foopipes.connectors.elasticsearch.backing import (
+    BackingIndex,
+    Document,
+    MultiGetAnswer,
+    backing_indices,
+    find_copies,
+)
 from foopipes.connectors.elasticsearch.bulk import Write
 from foopipes.connectors.elasticsearch.connection import Connection, path_of
 from foopipes.connectors.elasticsearch.indices import unpack
-from foopipes.connectors.elasticsearch.refusals import NO_SUCH_INDEX, NotNow, Refused, judge
+from foopipes.connectors.elasticsearch.refusals import NO_SUCH_INDEX, NotNow, Refused, classify
 from foopipes.connectors.elasticsearch.rollover import ReplacingWriter
 
 # Few enough that the runs of one bulk can end, and the next gather, while the server works on another.
@@ -23,17 +29,17 @@ class Read(Struct):
     id: str
     result: Any = MISSING
     version: tuple[int, int] | Missing = MISSING
-    """In the index that takes the writes."""
+    """The document's version in the write index, for a compare-and-set."""
     index: BackingIndex | None = None
-    """That index, where a write must name it to replace this version."""
+    """The write index of a data stream, which a write must name to replace this version."""
 
 
 Operation = Write | Read | None
-"""None does nothing, and is done once all that came before it is."""
+"""None is a barrier: it does nothing, and is done once all that came before it is."""
 
 
 class Lane:
-    """Each index has its own, so that a blocked or slow index holds up no other."""
+    """Batches the operations of one index, so that a blocked or slow index holds up no other."""
 
     def __init__(self, connection: Connection, index: str, keywords: Sequence[str]) -> None:
         self._connection = connection
@@ -51,9 +57,9 @@ class Lane:
         # The ids go in the body, where one such as `..` is plain text.
         ids = {"ids": [read.id for read in reads]}
         try:
-            answer = await self._connection.request("POST", path_of(self._index, "/_mget"), ids, Documents)
+            answer = await self._connection.request("POST", path_of(self._index, "/_mget"), ids, MultiGetAnswer)
             for read, document in zip(reads, answer.docs, strict=True):
-                read.result, read.version = self._result(document), document.version
+                read.result, read.version = self._value_of(document), document.version
         except Refused as error:
             for read in reads:
                 read.result = error
@@ -77,13 +83,13 @@ class Lane:
                 place = f"the index {copy.index.name!r} behind {self._index!r}"
                 read.result = TaskError(f"{place} may hold the document, and cannot be read: {copy.refusal}")
             else:
-                read.result = self._result(copy.document)
+                read.result = self._value_of(copy.document)
                 if copy.index.takes_writes:
                     read.version, read.index = copy.document.version, copy.index if copy.index.in_stream else None
 
-    def _result(self, document: Document) -> Any:
+    def _value_of(self, document: Document) -> Any:
         if document.error:
-            if isinstance(verdict := judge(None, document.error), NotNow):
+            if isinstance(verdict := classify(None, document.error), NotNow):
                 raise verdict
             return verdict
         if not document.found:

@@ -74,7 +74,7 @@ async def _copy_keys(connection: Connection, index: str, pages: IO[bytes]) -> No
     search = {"size": _PAGE, "sort": ["_doc"], "_source": ["key"] if index in OWN_INDICES else False}
     page = await connection.request("POST", path_of(index, f"/_search?scroll={_KEEP_ALIVE}"), search, _Page)
     try:
-        while hits := _whole(page, index):
+        while hits := _complete_hits(page, index):
             pages.write(dump_json([hit.source.get("key", hit.id) for hit in hits]) + b"\n")
             page = await _next_page(connection, page)
     except NotNow:
@@ -83,7 +83,7 @@ async def _copy_keys(connection: Connection, index: str, pages: IO[bytes]) -> No
     await _release(connection, page)
 
 
-def _whole(page: _Page, index: str) -> list[_Hit]:
+def _complete_hits(page: _Page, index: str) -> list[_Hit]:
     if page.timed_out or page.shards.successful < page.shards.total:
         raise NotNow(f"only {page.shards.successful} of the {page.shards.total} shards of {index!r} answer")
     return page.hits.hits

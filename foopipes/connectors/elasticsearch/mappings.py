@@ -21,7 +21,7 @@ class _Mapping(Struct):
     fields: "dict[str, _Mapping]" = {}
 
     def types(self, prefix: str = "") -> Iterator[tuple[str, str]]:
-        """Of all the fields inside it, by their names with dots."""
+        """The dotted name and the type of each field inside it, at any depth."""
         for name, inner in (self.properties | self.fields).items():
             yield prefix + name, inner.type
             yield from inner.types(f"{prefix}{name}.")
@@ -43,7 +43,7 @@ async def ensure_mappings(connection: Connection, index: str, keywords: Sequence
             raise
         await _create(connection, index, OWN_INDICES.get(index) or _as_keywords(keywords))
         found = await connection.request("GET", path, None, dict[str, _Index])
-    if len(found) > 1:  # The others keep what they have, and are no reason to fail.
+    if len(found) > 1:  # Only the write index matters: rolled-over indices keep the mappings that they have.
         written = {backing.name for backing in await backing_indices(connection, index) if backing.takes_writes}
         found = {name: mapped for name, mapped in found.items() if name in written}
     for name, mapped in found.items():
@@ -53,7 +53,7 @@ async def ensure_mappings(connection: Connection, index: str, keywords: Sequence
 
 
 async def _create(connection: Connection, index: str, mappings: dict[str, Any]) -> None:
-    """A data stream, if the server's template for the name says so."""
+    """Creates the index, or a data stream if the server's template for the name asks for one."""
     try:
         await _put_new(connection, path_of(index), {"mappings": mappings})
     except Refused as error:

@@ -7,9 +7,9 @@ from foopipes.api import OutageError, TaskError
 
 NO_SUCH_INDEX = "index_not_found_exception"
 
-_PASSING_STATUSES = {401, 403, 408, 429, 502, 503, 504}
-# These come with a status that also stands for lasting faults, or with none.
-_PASSING_TYPES = {
+_TRANSIENT_STATUSES = {401, 403, 408, 429, 502, 503, 504}
+# These come with a status that also stands for permanent faults, or with none.
+_TRANSIENT_TYPES = {
     "circuit_breaking_exception",
     "cluster_block_exception",
     "es_rejected_execution_exception",
@@ -23,7 +23,7 @@ _PASSING_TYPES = {
     "security_exception",
 }
 # An index that has been rolled over is often closed or made read-only for good.
-_LASTING_WHEN_RETIRED = {"cluster_block_exception", "index_closed_exception", "security_exception"}
+_PERMANENT_WHEN_RETIRED = {"cluster_block_exception", "index_closed_exception", "security_exception"}
 _MOST_REASON_CHARACTERS = 1000
 _INDEXING_MEMORY = re.compile(r"operation_bytes=(\d+), max_\w+_bytes=(\d+)")
 
@@ -45,13 +45,13 @@ class Refused(TaskError):
         self.kind = kind
 
 
-def judge(status: int | None, error: dict[str, Any], *, retired: bool = False) -> NotNow | Refused:
+def classify(status: int | None, error: dict[str, Any], *, retired: bool = False) -> NotNow | Refused:
     """`retired` is for an index behind an alias or data stream that no longer takes its writes."""
     # This is a 429 too, but a request larger than all the server's indexing memory will never find room.
     if (sizes := _INDEXING_MEMORY.search(error.get("reason") or "")) and int(sizes[1]) > int(sizes[2]):
         return too_large(status)
-    lasts = retired and status != 429 and error.get("type") in _LASTING_WHEN_RETIRED  # 429 is a full disk
-    if not lasts and (status in _PASSING_STATUSES or error.get("type") in _PASSING_TYPES):
+    is_permanent = retired and status != 429 and error.get("type") in _PERMANENT_WHEN_RETIRED  # 429: the disk is full
+    if not is_permanent and (status in _TRANSIENT_STATUSES or error.get("type") in _TRANSIENT_TYPES):
         return NotNow(describe(error), status)
     return Refused(describe(error), status, error.get("type", ""))
 

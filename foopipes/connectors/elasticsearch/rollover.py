@@ -14,10 +14,10 @@ from foopipes.connectors.elasticsearch.refusals import NotNow, Refused
 
 log = logging.getLogger(__name__)
 
-# The server's words. Both errors have a type that many others share.
+# These two errors are known by their text, since many others have the same type.
 _ONLY_CREATE = "are allowed in data streams"
 _NO_WRITE_INDEX = "no write index is defined"
-# So many of the indices before the write index may hold documents that a search does not see yet.
+# This many indices before the write index may hold documents that a search does not see yet.
 _RECENT_INDICES = 2
 
 
@@ -49,9 +49,9 @@ class ReplacingWriter:
             if not any(write.failure or write.landed_in not in (None, self._name) for write in writes):
                 return
             writes = await self._settle_first_attempt(writes)
-        for turn in _turns(writes):
-            await self._write_to_stream([write for write in turn if write.source is not None])
-            await self._remove_older_copies(turn)
+        for batch in _rounds(writes):
+            await self._write_to_stream([write for write in batch if write.source is not None])
+            await self._remove_older_copies(batch)
 
     async def _settle_first_attempt(self, writes: list[Write]) -> list[Write]:
         """Returns the writes that a data stream refused."""
@@ -72,9 +72,9 @@ class ReplacingWriter:
             write.expects = MISSING
         await self._bulk.write(writes)
         while taken := [write for write in unconditional if isinstance(write.failure, Conflict)]:
-            await self._bulk.write(await self._aim_at_copies(taken))
+            await self._bulk.write(await self._redirect_to_copies(taken))
 
-    async def _aim_at_copies(self, writes: list[Write]) -> list[Write]:
+    async def _redirect_to_copies(self, writes: list[Write]) -> list[Write]:
         places = [(write.id, BackingIndex(write.landed_in or self._name, takes_writes=True)) for write in writes]
         found = await self._connection.retry_forever(lambda: find_copies(self._connection, places))
         copies = {copy.id: copy for copy in found}
@@ -86,23 +86,23 @@ class ReplacingWriter:
         return [write for write in writes if not write.failure]
 
     async def _remove_older_copies(self, writes: list[Write]) -> None:
-        """A copy that stays fails a deletion. It does not fail a new version, which is the one that is loaded."""
+        """A copy that cannot be removed fails a deletion. A new version still succeeds, since reads find it first."""
         if not (last := {write.id: write for write in writes if not write.failure}):
             return
         try:
             copies = await self._connection.retry_forever(lambda: self._older_copies(list(last.values())))
         except Refused as error:
-            self._left_behind(writes, "an older index", error)
+            self._report_stale_copy(writes, "an older index", error)
             return
         removals = [Write(copy.id, None, copy.refusal, index=copy.index) for copy in copies]
         await self._bulk.write([removal for removal in removals if not removal.failure])
         for copy, removal in zip(copies, removals, strict=True):
-            # Searches do not see into an index that cannot be read, so a new version has no double there.
+            # Searches do not see into an index that cannot be read, so its copy is no duplicate of a new version.
             if removal.failure and (last[copy.id].source is None or not copy.refusal):
                 same_key = [write for write in writes if write.id == copy.id]
-                self._left_behind(same_key, f"the index {copy.index.name!r}", removal.failure)
+                self._report_stale_copy(same_key, f"the index {copy.index.name!r}", removal.failure)
 
-    def _left_behind(self, writes: list[Write], place: str, cause: TaskError) -> None:
+    def _report_stale_copy(self, writes: list[Write], place: str, cause: TaskError) -> None:
         problem = f"{place} behind {self._name!r} may still hold the document, and cannot be changed: {cause}"
         for write in writes:
             if write.source is None:
@@ -141,11 +141,11 @@ class ReplacingWriter:
         return recent + [index for index in old if index.name in names]
 
 
-def _turns(writes: list[Write]) -> list[list[Write]]:
-    """Groups that hold each key once. A write to a stream may take several requests, and must not be overtaken."""
-    turns: dict[int, list[Write]] = {}
+def _rounds(writes: list[Write]) -> list[list[Write]]:
+    """Splits the writes so that each round has a key at most once. One write to a stream may take several requests."""
+    rounds: dict[int, list[Write]] = {}
     counts: Counter[str] = Counter()
     for write in writes:
-        turns.setdefault(counts[write.id], []).append(write)
+        rounds.setdefault(counts[write.id], []).append(write)
         counts[write.id] += 1
-    return list(turns.values())
+    return list(rounds.values())
