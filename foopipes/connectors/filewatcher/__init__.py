@@ -19,14 +19,14 @@ from foopipes.api import (
     Versions,
     Watch,
 )
-from foopipes.connectors.filewatcher.folder import Folder
+from foopipes.connectors.filewatcher.folder import LocalFolder
 from foopipes.connectors.filewatcher.intake import Intake
 from foopipes.connectors.filewatcher.ledger import Ledger
 from foopipes.connectors.filewatcher.pattern import Pattern
-from foopipes.connectors.filewatcher.remote import Polls, RemoteFolder, while_leased
+from foopipes.connectors.filewatcher.remote import PollingWatch, RemoteFolder, while_leased
 from foopipes.connectors.filewatcher.watched import WatchedFolder
 
-logger = logging.getLogger(__name__)
+log = logging.getLogger(__name__)
 
 _STABLE_SECONDS, _STABLE_UPLOAD_SECONDS = 1.0, 10.0
 
@@ -78,24 +78,24 @@ class FileWatcher(Trigger, FolderWatcher, names="filewatcher"):
         self._folder = (
             RemoteFolder(self.service, self.path, self._pattern, self.archive)
             if self.service
-            else Folder(self._path, self._pattern, archive, home=host.folder, skipped=host.data.path)
+            else LocalFolder(self._path, self._pattern, archive, home=host.folder, skipped=host.data.path)
         )
         self._ledger = Ledger(host.data.documents(f"filewatcher:{self.name}"), self.name)
         self._watchers = host.shared(FolderWatchers)
 
     async def start(self, outlet: Outlet) -> None:
         if isinstance(earlier := self._watchers.get(self.name), FileWatcher):
-            self._ledger = earlier._ledger  # on a reload, both are at work for a while
+            self._ledger = earlier._ledger  # on a reload, the old watcher and the new one overlap for a while
         self._watchers[self.name], self._outlet = self, outlet
         if self.archive is not None:
             outlet.on_success(partial(self._note_success, outlet))
 
     async def serve(self, outlet: Outlet) -> None:
         if self.service:
-            await while_leased(outlet, partial(self._take, outlet, Polls(self.interval, outlet.stopping)))
+            await while_leased(outlet, partial(self._take, outlet, PollingWatch(self.interval, outlet.stopping)))
             return
         if not self._path.is_dir():
-            logger.warning("filewatcher %s: there is no folder %s yet", self.name, self._path)
+            log.warning("filewatcher %s: there is no folder %s yet", self.name, self._path)
         await self._take(outlet, Watch([self._path], recursive=self._pattern.recursive, until=outlet.stopping))
 
     async def _take(self, outlet: Outlet, watch: Watch) -> None:

@@ -21,43 +21,43 @@ from foopipes.api import Versions, stable_id, sync_path
 from foopipes.connectors.filewatcher.pattern import Pattern
 from foopipes.connectors.filewatcher.watched import Stamp, WatchedFolder, archived_stems
 
-logger = logging.getLogger(__name__)
+log = logging.getLogger(__name__)
 
 
 T = TypeVar("T")
-Arguments = ParamSpec("Arguments")
+P = ParamSpec("P")
 
 
-def _on_thread(work: Callable[Arguments, T]) -> Callable[Arguments, Coroutine[Any, Any, T]]:
+def _on_thread(work: Callable[P, T]) -> Callable[P, Coroutine[Any, Any, T]]:
     return wraps(work)(lambda *arguments, **named: asyncio.to_thread(work, *arguments, **named))
 
 
-class Folder(WatchedFolder):
+class LocalFolder(WatchedFolder):
     def __init__(self, path: Path, pattern: Pattern, archive: Path | None, *, home: Path, skipped: Path) -> None:
         self.path = path
         self.pattern = pattern
         self.archive, self.has_archive = archive, archive is not None
         self._skipped = {os.path.realpath(folder) for folder in (archive, skipped) if folder}
-        self._shown = Path(os.path.normpath(path))
+        self._message_folder = Path(os.path.normpath(path))
         with suppress(ValueError):
-            self._shown = self._shown.relative_to(os.path.normpath(home))
+            self._message_folder = self._message_folder.relative_to(os.path.normpath(home))
         self._problems: set[str] = set()
 
-    def shown(self, name: str) -> str:
-        return (self._shown / name).as_posix()
+    def message_path(self, name: str) -> str:
+        return (self._message_folder / name).as_posix()
 
     @_on_thread
     def files(self) -> dict[str, Stamp]:
         problems: set[str] = set()
         found = dict(self._walk(os.path.realpath(self.path), (), problems))
         for problem in problems - self._problems:
-            logger.warning("%s", problem)
+            log.warning("%s", problem)
         self._problems = problems
         return found
 
     @_on_thread
     def gone(self, names: Collection[str]) -> list[str]:
-        """A folder that is missing may only be unmounted."""
+        """None are gone if the whole folder is missing, since it may only be unmounted."""
         return [name for name in names if _is_gone(self.path / name)] if self.path.is_dir() else []
 
     @_on_thread
@@ -69,15 +69,15 @@ class Folder(WatchedFolder):
 
     @_on_thread
     def is_open_for_writing(self, name: str) -> bool:
-        """Linux refuses a read lease on such a file. It tells only the file's owner, and root."""
+        """Linux refuses a read lease on such a file. Only the file's owner and root may ask for one."""
         if sys.platform == "linux":
             with suppress(OSError), (self.path / name).open("rb") as file:
-                # The usual signal for a broken lease would end the process. This one is ignored.
+                # A broken lease sends SIGIO, which would end the process. SIGURG is ignored by default.
                 fcntl.fcntl(file, fcntl.F_SETSIG, signal.SIGURG)
                 try:
                     fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_RDLCK)
                 except BlockingIOError:
-                    return not _is_share(os.fstat(file.fileno()).st_dev)
+                    return not _is_network_share(os.fstat(file.fileno()).st_dev)
         return False
 
     @_on_thread
@@ -103,7 +103,7 @@ class Folder(WatchedFolder):
         if not self._is_unchanged(name, stamp):
             return False
         try:
-            _rename_beside(source, wanted)
+            _rename_to_free_name(source, wanted)
         except OSError as error:
             if error.errno != errno.EXDEV:
                 raise
@@ -113,7 +113,7 @@ class Folder(WatchedFolder):
                 sync_path(draft)
                 if not self._is_unchanged(name, stamp):
                     return False
-                _rename_beside(draft, wanted)
+                _rename_to_free_name(draft, wanted)
             finally:
                 draft.unlink(missing_ok=True)
             if self._is_unchanged(name, stamp):
@@ -163,7 +163,7 @@ def _is_gone(path: Path) -> bool:
     return False
 
 
-def _rename_beside(source: Path, wanted: Path) -> None:
+def _rename_to_free_name(source: Path, wanted: Path) -> None:
     for stem in archived_stems(wanted.stem):
         target = wanted.with_stem(stem)
         with suppress(FileExistsError):
@@ -177,7 +177,7 @@ def _rename_beside(source: Path, wanted: Path) -> None:
     sync_path(target.parent)
 
 
-def _is_share(device: int) -> bool:
+def _is_network_share(device: int) -> bool:
     """A share also refuses a lease whenever its server has not granted one."""
     mounts = Path("/proc/self/mountinfo").read_text(errors="replace")
     return bool(re.search(rf"^\d+ \d+ {os.major(device)}:{os.minor(device)} .* - (nfs|cifs|smb)", mounts, re.MULTILINE))

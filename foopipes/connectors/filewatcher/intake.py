@@ -8,16 +8,18 @@ from foopipes.api import Item, Outlet, TaskError, UnavailableError, Watch, clock
 from foopipes.connectors.filewatcher.ledger import Ledger, Seen
 from foopipes.connectors.filewatcher.watched import Stamp, WatchedFolder
 
-logger = logging.getLogger(__name__)
+log = logging.getLogger(__name__)
 
 _MOST_AWAITED = 64
 _RETRY_SECONDS = 30.0
 # Past this, a file that is still open is taken all the same.
 _LONGEST_STALL_SECONDS = 600
-_LEAST_LOOK_SECONDS = 1.0
+_LEAST_WATCH_SECONDS = 1.0
 
 
 class _Settling(NamedTuple):
+    """A file that is taken at `ready_at`, unless it has changed by then."""
+
     stamp: Stamp
     ready_at: float
     """On the loop's clock."""
@@ -32,7 +34,7 @@ class Intake:
         self._seen = ledger.seen
         self._settling: dict[str, _Settling] = {}
         self._awaited: set[str] = set()
-        self._places = asyncio.Semaphore(_MOST_AWAITED)
+        self._slots = asyncio.Semaphore(_MOST_AWAITED)
         self._tasks = asyncio.TaskGroup()
         self._watch = watch
         self._time = asyncio.get_running_loop().time
@@ -43,17 +45,17 @@ class Intake:
             try:
                 await (self._take_present() if self._outlet.once else self._take_forever())
             except UnavailableError:
-                logger.debug("stopped taking files from %s", self._folder.shown(""))
+                log.debug("stopped taking files from %s", self._folder.message_path(""))
 
     def wake(self) -> None:
         self._watch.wake()
 
     async def archive_finished(self) -> None:
-        for name in [name for name, seen in self._seen.items() if self._is_to_move(seen)]:
+        for name in [name for name, seen in self._seen.items() if self._needs_archiving(seen)]:
             await self._finish(name)
 
     async def _take_present(self) -> None:
-        await self._look(first=True)
+        await self._scan(first=True)
         if self._settling:
             await self._watch.wait(max(file.ready_at for file in self._settling.values()) - self._time())
         for name in self._oldest_first(list(self._settling)):
@@ -61,9 +63,9 @@ class Intake:
 
     async def _take_forever(self) -> None:
         async with self._watch:
-            await self._look(first=True)
+            await self._scan(first=True)
             while await self._watch.wait(self._until_next_is_ready()):
-                await self._look(first=False)
+                await self._scan(first=False)
                 now = self._time()
                 for name in self._oldest_first([name for name, file in self._settling.items() if file.ready_at <= now]):
                     await self._take(name)
@@ -74,28 +76,30 @@ class Intake:
     def _oldest_first(self, names: list[str]) -> list[str]:
         return sorted(names, key=lambda name: (self._settling[name].stamp.modified, name))
 
-    async def _look(self, *, first: bool) -> None:
+    async def _scan(self, *, first: bool) -> None:
         files = await self._folder.files()
         if unlisted := self._seen.keys() - files.keys() - self._awaited:
             await self._ledger.forget(await self._folder.gone(unlisted))
         before, self._settling, now = self._settling, {}, self._time()
         for name, stamp in files.items():
             seen = self._seen.get(name)
-            if name in self._awaited or (seen and seen.stamp == stamp and not self._is_to_move(seen)):
+            if name in self._awaited or (seen and seen.stamp == stamp and not self._needs_archiving(seen)):
                 continue
             if name in before and before[name].stamp == stamp:
                 self._settling[name] = before[name]
             elif seen and seen.stamp == stamp:  # only its move is left
                 self._settling[name] = _Settling(stamp, now)
             else:
-                self._settling[name] = _Settling(stamp, now + (self._rest_left(stamp) if first else self._stable_for))
+                self._settling[name] = _Settling(
+                    stamp, now + (self._wait_at_start(stamp) if first else self._stable_for)
+                )
 
-    def _rest_left(self, stamp: Stamp) -> float:
-        """A file's age counts, but it is still watched a little, as a file server's clock may be behind."""
+    def _wait_at_start(self, stamp: Stamp) -> float:
+        """A file's age counts toward `stableFor`. It is still watched briefly, as a server's clock may be behind."""
         age = max(0, clock.now() - stamp.changed / 1e9)
-        return max(self._stable_for - age, min(self._stable_for, _LEAST_LOOK_SECONDS))
+        return max(self._stable_for - age, min(self._stable_for, _LEAST_WATCH_SECONDS))
 
-    def _is_to_move(self, seen: Seen) -> bool:
+    def _needs_archiving(self, seen: Seen) -> bool:
         return seen.to_archive and self._folder.has_archive
 
     async def _take(self, name: str) -> None:
@@ -104,7 +108,7 @@ class Intake:
         stamp = self._settling.pop(name).stamp
         is_recent = clock.now() - stamp.changed / 1e9 < _LONGEST_STALL_SECONDS
         if is_recent and await self._folder.is_open_for_writing(name):
-            self._settling[name] = _Settling(stamp, self._time() + max(self._stable_for, _LEAST_LOOK_SECONDS))
+            self._settling[name] = _Settling(stamp, self._time() + max(self._stable_for, _LEAST_WATCH_SECONDS))
             return
         try:
             sha256 = await self._folder.sha256(name, stamp)
@@ -114,18 +118,18 @@ class Intake:
         if sha256 is None:
             return
         seen = self._seen.get(name)
-        item = Item({"path": self._folder.shown(name), "name": name, "size": stamp.size, "sha256": sha256})
-        event = f"{self._folder.shown(name)} {sha256} {stamp.modified}"
+        item = Item({"path": self._folder.message_path(name), "name": name, "size": stamp.size, "sha256": sha256})
+        event = f"{self._folder.message_path(name)} {sha256} {stamp.modified}"
         if seen and (seen.stamp.modified, seen.sha256) == (stamp.modified, sha256):
-            seen.stamp = stamp  # Not saved again: its owner or mode changed, or the whole folder was copied.
+            seen.stamp = stamp  # Not a new version: its owner or mode changed, or the whole folder was copied.
             await self._finish(name)
         elif not self._folder.has_archive:
             await self._outlet.send(item, event=event)
             self._seen[name] = Seen(stamp, sha256, awaited=())
             await self._finish(name)
         else:
-            await self._places.acquire()
-            # Known before it is sent, since a run may end at once; saved after, or a crash could lose the file.
+            await self._slots.acquire()
+            # Note it before sending, since a run may end at once. Save it after, or a crash could lose the file.
             self._seen[name] = Seen(stamp, sha256, awaited=self._outlet.pipelines)
             try:
                 outcome = await self._outlet.send_and_wait(item, event=event)
@@ -143,23 +147,23 @@ class Intake:
                 self._seen[name].to_archive = True
                 await self._finish(name)
             else:
-                logger.warning("%s is not archived, because a run failed", self._folder.shown(name))
+                log.warning("%s is not archived, because a run failed", self._folder.message_path(name))
         except UnavailableError:
-            logger.debug("%s is archived later", self._folder.shown(name))
+            log.debug("%s is archived later", self._folder.message_path(name))
         finally:
             self._awaited.remove(name)
-            self._places.release()
+            self._slots.release()
             self.wake()
 
     async def _finish(self, name: str) -> None:
         seen = self._seen[name]
         await self._ledger.save(name)
         try:
-            if self._is_to_move(seen) and await self._folder.move_to_archive(name, seen.stamp):
+            if self._needs_archiving(seen) and await self._folder.move_to_archive(name, seen.stamp):
                 await self._ledger.forget([name])
         except (OSError, TaskError) as error:
             self._retry_later(name, seen.stamp, "archive", error)
 
     def _retry_later(self, name: str, stamp: Stamp, verb: str, error: Exception) -> None:
-        logger.error("cannot %s %s, and will try again: %s", verb, self._folder.shown(name), error)
+        log.error("cannot %s %s, and will try again: %s", verb, self._folder.message_path(name), error)
         self._settling[name] = _Settling(stamp, self._time() + _RETRY_SECONDS)

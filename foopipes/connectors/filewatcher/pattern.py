@@ -22,25 +22,25 @@ class Pattern:
         self.recursive = len(self._globs) > 1
 
     def takes_file(self, parts: Sequence[str]) -> bool:
-        return len(self._globs) in self._places_after(parts)
+        return len(self._globs) in self._positions_after(parts)
 
     def enters_folder(self, parts: Sequence[str]) -> bool:
-        return any(place < len(self._globs) for place in self._places_after(parts))
+        return any(position < len(self._globs) for position in self._positions_after(parts))
 
-    def _places_after(self, parts: Sequence[str]) -> set[int]:
-        """How many of the globs these parts can use up."""
-        places = {0}
+    def _positions_after(self, parts: Sequence[str]) -> set[int]:
+        """Each number of globs that these parts can use up. There may be several, because of `**`."""
+        positions = {0}
         for part in parts:
-            places = {after for place in places for after in self._step(place, part.lower())}
-        return places
+            positions = {after for position in positions for after in self._step(position, part.lower())}
+        return positions
 
-    def _step(self, place: int, part: str) -> list[int]:
-        if place == len(self._globs):
+    def _step(self, position: int, part: str) -> list[int]:
+        if position == len(self._globs):
             return []
-        glob = self._globs[place]
+        glob = self._globs[position]
         if glob == "**":
-            return ([place] if _matches(part, "*") else []) + self._step(place + 1, part)
-        return [place + 1] if _matches(part, glob) else []
+            return ([position] if _matches(part, "*") else []) + self._step(position + 1, part)
+        return [position + 1] if _matches(part, glob) else []
 
 
 def _matches(part: str, glob: str) -> bool:

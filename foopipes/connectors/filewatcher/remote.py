@@ -13,15 +13,15 @@ from foopipes.api import ChangedError, FileStatus, Outlet, RemoteFiles, TaskErro
 from foopipes.connectors.filewatcher.pattern import Pattern
 from foopipes.connectors.filewatcher.watched import Stamp, WatchedFolder, archived_stems
 
-logger = logging.getLogger(__name__)
+log = logging.getLogger(__name__)
 
 
-class Polls(Watch):
+class PollingWatch(Watch):
     def __init__(self, seconds: float, until: asyncio.Event) -> None:
         super().__init__([], until=until)
         self._seconds = seconds
 
-    async def __aenter__(self) -> "Polls":
+    async def __aenter__(self) -> "PollingWatch":
         self.wake()
         return self
 
@@ -33,7 +33,7 @@ class Polls(Watch):
 
 
 async def while_leased(outlet: Outlet, work: Callable[[], Awaitable[None]]) -> None:
-    """All replicas see the folder, so one at a time looks. It returns as soon as the daemon is stopping."""
+    """Runs `work` while this replica holds the lease, since all see the folder. Returns once the daemon is stopping."""
 
     async def lead() -> None:
         while True:
@@ -48,10 +48,10 @@ class RemoteFolder(WatchedFolder):
     def __init__(self, service: RemoteFiles, path: str, pattern: Pattern, archive: str | None) -> None:
         self.has_archive = archive is not None
         self._service, self._path, self._pattern, self._archive = service, path, pattern, archive
-        self._told: set[str] = set()
-        self._is_whole = False
+        self._warned: set[str] = set()
+        self._listing_is_complete = False
 
-    def shown(self, name: str) -> str:
+    def message_path(self, name: str) -> str:
         return posixpath.normpath(posixpath.join(self._path, name))
 
     async def files(self) -> dict[str, Stamp]:
@@ -65,35 +65,34 @@ class RemoteFolder(WatchedFolder):
                 problems.add(str(error))
                 continue
             for name, status in entries.items():
-                whole = "/".join(parts := (*above, name))
+                relative = "/".join(parts := (*above, name))
                 if not (self._pattern.takes_file(parts) if status else self._pattern.enters_folder(parts)):
                     continue
                 if re.search("[\udc80-\udcff]", name):
-                    misnamed.add(
-                        f"{self._service.locate(self.shown(whole))!r} is left alone until it is given a name in UTF-8"
-                    )
+                    location = self._service.locate(self.message_path(relative))
+                    misnamed.add(f"{location!r} is left alone until it is given a name in UTF-8")
                 elif status:
-                    found[whole] = _stamp(status)
-                elif self._on_server(whole) != skipped:
+                    found[relative] = _stamp(status)
+                elif self._on_server(relative) != skipped:
                     folders.append(parts)
-        for problem in (problems | misnamed) - self._told:
-            logger.warning("%s", problem)
-        self._told, self._is_whole = problems | misnamed, not problems
+        for problem in (problems | misnamed) - self._warned:
+            log.warning("%s", problem)
+        self._warned, self._listing_is_complete = problems | misnamed, not problems
         return found
 
     async def warn_if_missing(self) -> None:
-        """In a bucket, a folder is there only while it holds something."""
+        """It never warns for S3, where a folder exists only while it holds something."""
         parent, name = posixpath.split(self._on_server(""))
         with suppress(TaskError):
             if name and self._service.shows_uploads and name not in await self._service.access.entries(parent):
-                logger.warning("there is no folder %s yet", self._service.locate(self._path))
+                log.warning("there is no folder %s yet", self._service.locate(self._path))
 
     async def gone(self, names: Collection[str]) -> list[str]:
-        return list(names) if self._is_whole else []
+        return list(names) if self._listing_is_complete else []
 
     async def sha256(self, name: str, stamp: Stamp) -> str | None:
-        status = await self._status_if_unchanged(name, stamp)
-        return await self._sha256(self._on_server(name), status) if status else None
+        status = await self._service.access.status(path := self._on_server(name))
+        return await self._sha256(path, status) if status and _stamp(status) == stamp else None
 
     async def versions_since(self, name: str, since: float) -> Versions:
         access, present, archived, last = self._service.access, None, set(), None
@@ -104,10 +103,10 @@ class RemoteFolder(WatchedFolder):
                 folder, stem, suffix = self._in_archive(name)
                 is_version = re.compile(rf"{re.escape(stem)}(\.\d{{8}}T\d{{6}}Z(-\d+)?)?{re.escape(suffix)}").fullmatch
                 found = [(s.modified, n, s) for n, s in (await access.entries(folder)).items() if s and is_version(n)]
-                for modified, each, status in sorted(found)[-1:]:
-                    if (
-                        last := await self._sha256(posixpath.join(folder, each), status)
-                    ) and modified / 1e9 >= since - 1:
+                if found:
+                    modified, newest, status = max(found)
+                    last = await self._sha256(posixpath.join(folder, newest), status)
+                    if last and modified / 1e9 >= since - 1:  # servers give times in whole seconds
                         archived.add(last)
         return Versions(present, archived, last)
 
@@ -127,15 +126,11 @@ class RemoteFolder(WatchedFolder):
         return await self._service.access.call(move)
 
     def _on_server(self, name: str) -> str:
-        return self._service.path_of(self.shown(name))
+        return self._service.path_of(self.message_path(name))
 
     def _in_archive(self, name: str) -> tuple[str, str, str]:
         folder, file = posixpath.split(self._service.path_of(posixpath.join(self._archive or "", name)))
         return (folder, *posixpath.splitext(file))
-
-    async def _status_if_unchanged(self, name: str, stamp: Stamp) -> FileStatus | None:
-        status = await self._service.access.status(self._on_server(name))
-        return status if status and _stamp(status) == stamp else None
 
     async def _sha256(self, path: str, status: FileStatus) -> str | None:
         digest = hashlib.sha256()

@@ -29,15 +29,15 @@ class WatchedFolder(ABC):
     has_archive: bool
 
     @abstractmethod
-    def shown(self, name: str) -> str:
-        """The `path` of its message."""
+    def message_path(self, name: str) -> str:
+        """The file's `path` in the message, which the log uses too."""
 
     @abstractmethod
     async def files(self) -> dict[str, Stamp]: ...
 
     @abstractmethod
     async def gone(self, names: Collection[str]) -> list[str]:
-        """Of those that were not listed: the ones that are surely no longer there."""
+        """Which of these names, all missing from the last listing, are certain to have been removed."""
 
     @abstractmethod
     async def sha256(self, name: str, stamp: Stamp) -> str | None:
@@ -55,6 +55,6 @@ class WatchedFolder(ABC):
 
 
 def archived_stems(stem: str) -> Iterator[str]:
-    """The name itself or, if that is taken, the name with the time in it."""
+    """The names to try in the archive, in order: the stem, then with the time added, then with a number too."""
     dated = f"{stem}.{time.strftime('%Y%m%dT%H%M%SZ', time.gmtime(clock.now()))}"
     return itertools.chain([stem, dated], (f"{dated}-{number}" for number in itertools.count(2)))
