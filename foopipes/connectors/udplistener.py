@@ -11,7 +11,7 @@ from annotated_types import Ge, Le
 
 from foopipes.api import FoopipesError, Host, Item, Outlet, Trigger, UnavailableError, limits
 
-logger = logging.getLogger(__name__)
+log = logging.getLogger(__name__)
 
 _MOST_BYTES_WAITING = 32 * limits.MIB
 _BYTES_PER_MESSAGE = 1024
@@ -70,7 +70,7 @@ class _Receiver(asyncio.DatagramProtocol):
         new, self._reported = self._dropped - self._reported, self._dropped
         if new:
             why = self._outlet.problem or "the queue did not take them in time"
-            logger.warning(
+            log.warning(
                 "udplistener %s dropped datagrams, %d now and %d in all: %s", self._name, new, self._dropped, why
             )
         return new > 0
@@ -130,7 +130,7 @@ class UdpListener(Trigger, names="udplistener"):
 
 async def _bind(host: str, port: int) -> socket.socket:
     found = await asyncio.get_running_loop().getaddrinfo(host, port, type=socket.SOCK_DGRAM)
-    # `localhost` is both, and most senders use IPv4.
+    # A name such as `localhost` has IPv6 addresses too, but most senders use IPv4.
     family, kind, _, _, address = min(found, key=lambda entry: entry[0] != socket.AF_INET)
     bound = socket.socket(family, kind)
     with suppress(OSError):  # Some systems refuse what is over their limit.

@@ -9,10 +9,10 @@ from typing import Any
 from foopipes.api import FoopipesError, Item, Lease, Outlet, UnavailableError, backoff, clock, is_set_within
 from foopipes.connectors.scheduler.timetable import Timetable
 
-logger = logging.getLogger(__name__)
+log = logging.getLogger(__name__)
 
 _FORMAT_VERSION = 1
-# Timers do not count the time that a machine is suspended, and nothing announces that its clock was set.
+# The clock is read at least this often, since timers miss a suspended machine and a clock that is set.
 _LONGEST_SLEEP_SECONDS = 30.0
 
 
@@ -58,7 +58,7 @@ class Ticker:
                 if lease is None:
                     return
                 self._holding = True
-                self._take_over(lease.value)
+                self._restore_progress(lease.value)
                 ticking = self._tasks.create_task(self._tick(lease))
                 lost = self._tasks.create_task(lease.lost())
                 done, _ = await asyncio.wait([ticking, lost], return_when=asyncio.FIRST_COMPLETED)
@@ -67,9 +67,9 @@ class Ticker:
             self._holding = False
             if ticking in done:
                 return
-            logger.warning("scheduler %s lost its lease, and does not tick until it has it again", self._name)
+            log.warning("scheduler %s lost its lease, and does not tick until it has it again", self._name)
 
-    def _take_over(self, stored: Any) -> None:
+    def _restore_progress(self, stored: Any) -> None:
         if stored is None:
             return
         if stored["v"] > _FORMAT_VERSION:
@@ -88,7 +88,7 @@ class Ticker:
         saved = lease.value
         while True:
             self._woken.clear()
-            self._follow_pipelines()
+            self._update_pipelines()
             last = {pipeline: progress.last for pipeline, progress in self._pipelines.items()}
             value = {"v": _FORMAT_VERSION, "schedule": self._timetable.description, "last": last}
             if value != saved:
@@ -103,7 +103,7 @@ class Ticker:
             await self._woken.wait()
             timer.cancel()
 
-    def _follow_pipelines(self) -> None:
+    def _update_pipelines(self) -> None:
         """A pipeline that is new, or renamed, joins in at the scheduler's next tick."""
         known = self._pipelines
         last = _newest(*(progress.last for progress in known.values()))
@@ -113,7 +113,7 @@ class Ticker:
             self._pipelines = {pipeline: known.get(pipeline) or _Progress(last) for pipeline in pipelines}
 
     def _start_due_runs(self) -> float:
-        """Says how long to sleep."""
+        """Returns how long to sleep until the next one is due."""
         now, sleep = self._now(), _LONGEST_SLEEP_SECONDS
         for pipeline in self._outlet.pipelines:
             progress = self._pipelines[pipeline]

@@ -22,7 +22,7 @@ class Timetable(ABC):
     description: str
     """Stored with the last ticks, to tell when the schedule was edited."""
     longest_step_back: float
-    """A clock that goes back by more was wrong before, and the ticks that it gave are not waited out."""
+    """If the clock goes back by more seconds than this, it was wrong before, so counting starts again from now."""
 
     @abstractmethod
     def after(self, time: float) -> float:
@@ -47,7 +47,7 @@ class Interval(Timetable):
         self.description = f"every {seconds} s"
 
     def after(self, time: float) -> float:
-        # Rounded, or the error of each sum would add up.
+        # Rounded, so that floating-point errors do not add up.
         return round(time + self._seconds, 6)
 
     def latest(self, due: float, now: float) -> float:
@@ -95,7 +95,7 @@ class Cron(Timetable):
         return next((tick for tick in ticks if tick > time), math.inf)
 
     def latest(self, due: float, now: float) -> float:
-        # By halving, since years of ticks may have been missed.
+        # A binary search, since years of ticks may have been missed.
         end = now
         while (following := self.after(due)) <= now:
             middle = (following + end) / 2

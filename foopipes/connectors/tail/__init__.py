@@ -24,7 +24,7 @@ from foopipes.api import (
 from foopipes.connectors.tail.follower import Follower
 from foopipes.connectors.tail.reader import FORMAT_VERSION, Position
 
-logger = logging.getLogger(__name__)
+log = logging.getLogger(__name__)
 
 _RETRY_SECONDS = 5.0
 
@@ -93,7 +93,7 @@ class Tail(Trigger, names="tail"):
                 lines = await asyncio.to_thread(self._follower.read)
             except OSError as error:
                 if self._problem is None and not outlet.once:
-                    logger.error("%s", self._describe(error))
+                    log.error("%s", self._describe(error))
                 self._problem = self._describe(error)
                 return
             self._problem = None

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from foopipes.connectors.tail.reader import FORMAT_VERSION, Lines, Position, Reader
 
-logger = logging.getLogger(__name__)
+log = logging.getLogger(__name__)
 
 _LINGER_SECONDS = 5.0
 _NUMBER = re.compile("[0-9]+")
@@ -19,11 +19,11 @@ class Follower:
     def __init__(self, path: Path, encoding: str) -> None:
         self.path = path
         self.position = Position(FORMAT_VERSION)
-        """After the lines that `read` has given."""
+        """Just past the lines that `read` has returned."""
         self._encoding = encoding
         self._reader: Reader | None = None
         self._rotated: Reader | None = None
-        """The file before this one, for a while: not every writer changes over at the same moment."""
+        """The previous file. It is read for a while longer, since writers change over at different moments."""
         self._linger_until = 0.0
 
     @property
@@ -38,7 +38,7 @@ class Follower:
         return Position(FORMAT_VERSION)
 
     def read(self) -> Lines | None:
-        """The next lines, which may be none. None when there is nothing more for now."""
+        """The next lines, or None when there is nothing more for now. An empty list means to call again."""
         if self._rotated:
             if self._rotated.holds(self._rotated.position) and (late := self._rotated.read()) is not None:
                 return late
@@ -50,7 +50,7 @@ class Follower:
                 self._reader = None
             reader = self._reader = self._reader or self._reopen()
             lines = reader.read()
-            if lines is None and (following := self._following(reader)):
+            if lines is None and (following := self._next_file(reader)):
                 lines = reader.read(finished=True)
                 if lines is None:
                     self._reader, lines = Reader(following, self._encoding), []
@@ -76,54 +76,54 @@ class Follower:
         position = self.position
         if position.inode is None:
             return Reader(self.path, self._encoding)
-        files = self._files_beside()
+        files, real = self._files_beside(), self._real_path()
         same = [path for path, status in files.items() if status.st_ino == position.inode]
         copies = [path for path, status in files.items() if status.st_mtime_ns >= position.modified and position.offset]
         # With nothing read there is no mark, and any new file may have been given the inode.
-        candidates = [path for path in same if position.offset or path == self._real() or self._shape(path)]
-        for path in candidates + [
-            path for path in sorted(copies, key=lambda p: _age(p, files[p])) if self._shape(path)
-        ]:
+        candidates = [path for path in same if position.offset or path == real or self._rotation_suffix(path)]
+        candidates += sorted(filter(self._rotation_suffix, copies), key=lambda path: _age(path, files[path]))
+        for path in candidates:
             reader = Reader(path, self._encoding)
             if reader.holds(position):
                 reader.go_to(position.offset, in_long_line=position.in_long_line)
                 return reader
             reader.close()
-        rotated = self._oldest_rotated(files, f"{self._real().suffix}.0", (position.modified + 1, -1000))
+        # -1000 sorts before every counter in `_age`, so any file written after the last read counts.
+        rotated = self._oldest_rotated(files, f"{real.suffix}.0", (position.modified + 1, -1000))
         reader = Reader(rotated or self.path, self._encoding)
-        logger.warning("%s was truncated or replaced; going on from the start of %s", self.path, rotated or "it")
+        log.warning("%s was truncated or replaced; going on from the start of %s", self.path, rotated or "it")
         return reader
 
-    def _following(self, reader: Reader) -> Path | None:
+    def _next_file(self, reader: Reader) -> Path | None:
         """The file to go on with. Until the new file has content, writers may still be using the old one."""
         own, named = reader.status(), self.path.stat()
         if os.path.samestat(own, named):
             return None
         files = self._files_beside()
         for path, status in files.items():
-            if os.path.samestat(own, status) and (shape := self._shape(path)):
-                if rotated := self._oldest_rotated(files, shape, _age(path, status)):
+            if os.path.samestat(own, status) and (suffix := self._rotation_suffix(path)):
+                if rotated := self._oldest_rotated(files, suffix, _age(path, status)):
                     return rotated
                 break
         return self.path if named.st_size else None
 
-    def _oldest_rotated(self, files: dict[Path, os.stat_result], shape: str, after: tuple[int, int]) -> Path | None:
-        ages = {path: _age(path, status) for path, status in files.items() if self._shape(path) == shape}
+    def _oldest_rotated(self, files: dict[Path, os.stat_result], suffix: str, after: tuple[int, int]) -> Path | None:
+        ages = {path: _age(path, status) for path, status in files.items() if self._rotation_suffix(path) == suffix}
         return min((path for path, age in ages.items() if age > after), key=ages.__getitem__, default=None)
 
-    def _shape(self, path: Path) -> str | None:
+    def _rotation_suffix(self, path: Path) -> str | None:
         """What the rotated files of one series have in common: `.log.0` for `app.log.1` and `app.log.2`."""
-        real = self._real()
+        real = self._real_path()
         rest = path.name.removeprefix(real.stem)
         is_rotated = path != real and path.name.startswith(real.stem) and not rest[:1].isalnum()
         return _NUMBER.sub("0", rest) if is_rotated else None
 
-    def _real(self) -> Path:
+    def _real_path(self) -> Path:
         return Path(os.path.realpath(self.path))
 
     def _files_beside(self) -> dict[Path, os.stat_result]:
         files = {}
-        for entry in list(os.scandir(self._real().parent)):
+        for entry in list(os.scandir(self._real_path().parent)):
             with suppress(FileNotFoundError):
                 if entry.is_file(follow_symlinks=False):
                     files[Path(entry.path)] = entry.stat()

@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from foopipes.api import find_codec, limits
 
-logger = logging.getLogger(__name__)
+log = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
 MAX_LINE_BYTES = 8 * limits.MIB
@@ -19,7 +19,7 @@ MAX_LINE_BYTES = 8 * limits.MIB
 _BATCH_BYTES = 64 * 1024
 _MARK_BYTES = 1024
 # These codecs would put a byte order mark before the line break that is searched for.
-_WITHOUT_MARK = {"utf-8-sig": "utf-8", "utf-16": "utf-16le", "utf-32": "utf-32le"}
+_WITHOUT_BOM = {"utf-8-sig": "utf-8", "utf-16": "utf-16le", "utf-32": "utf-32le"}
 
 Lines = list[str | bytes]
 
@@ -53,7 +53,7 @@ class Reader:
         return os.fstat(self._file.fileno())
 
     def holds(self, position: Position) -> bool:
-        """Whether the file has what was read up to there."""
+        """Whether the file still has the content that was read up to this position."""
         return self._mark(position.offset) == position.mark
 
     def go_to(self, offset: int, *, in_long_line: bool = False) -> None:
@@ -106,12 +106,12 @@ class Reader:
     def _warn(self, problem: str) -> None:
         if problem not in self._warned:
             self._warned.add(problem)
-            logger.warning("%s, after byte %d: %s", self._path, self.position.offset, problem)
+            log.warning("%s, after byte %d: %s", self._path, self.position.offset, problem)
 
     def _codec(self) -> codecs.CodecInfo:
         """Asked for each batch, since the file may have been empty or rewritten."""
         codec = find_codec(self._encoding, self._read(0, 4))
-        return find_codec(_WITHOUT_MARK[codec.name]) if codec.name in _WITHOUT_MARK else codec
+        return find_codec(_WITHOUT_BOM[codec.name]) if codec.name in _WITHOUT_BOM else codec
 
     def _at(self, offset: int, in_long_line: bool = False) -> Position:
         status = self.status()
@@ -126,7 +126,7 @@ class Reader:
 
 
 def _split(chunk: bytes, codec: codecs.CodecInfo) -> list[bytes]:
-    """As `bytes.split` at line breaks."""
+    """Splits at line breaks, which are several bytes long in UTF-16 and UTF-32."""
     newline = codec.encode("\n")[0]
     if len(newline) == 1:
         return chunk.split(newline)
