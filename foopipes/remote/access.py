@@ -13,8 +13,8 @@ from foopipes.remote.server import ChangedError, FileServer, FileStatus
 T = TypeVar("T")
 
 _AT_ONCE = 16
-_RANGE = 4 * MIB
-_CHUNK = 256 * 1024
+_RANGE_BYTES = 4 * MIB
+_CHUNK_BYTES = 256 * 1024
 
 
 class Access:
@@ -22,25 +22,25 @@ class Access:
         self.server = server
         self._title = title
         self._supervisor = Supervisor(title, longest_wait=5)
-        self._places = asyncio.Semaphore(_AT_ONCE)
-        self._checking = self._check()
+        self._slots = asyncio.Semaphore(_AT_ONCE)
+        self._probe = self._start_probe()
 
     @property
     def problem(self) -> str | None:
-        return self._supervisor.problem or (None if self._checking.done() else f"connecting to {self._title}")
+        return self._supervisor.problem or (None if self._probe.done() else f"connecting to {self._title}")
 
     async def call(self, work: Callable[[], Awaitable[T]]) -> T:
-        """One probe stands for all who wait, so that a server that is down is not flooded."""
+        """Retries `work` through an outage. All callers wait for one probe, so that the server is not flooded."""
 
         async def attempt() -> T:
-            async with self._places:
-                while not self._checking.done():
-                    await asyncio.wait([self._checking])
+            async with self._slots:
+                while not self._probe.done():
+                    await asyncio.wait([self._probe])
                 try:
                     return await work()
                 except OutageError:
-                    if self._checking.done():
-                        self._checking = self._check()
+                    if self._probe.done():
+                        self._probe = self._start_probe()
                     raise
 
         return await self._supervisor.retry_forever("", attempt)
@@ -55,16 +55,16 @@ class Access:
         return await self.call(entries)
 
     async def read(self, path: str, status: FileStatus) -> AsyncGenerator[bytes, None]:
-        """In ranges, so that a slow reader holds no connection, and an outage loses no place."""
-        for start in range(0, status.size, _RANGE):
-            size = min(_RANGE, status.size - start)
+        """Reads in ranges, so that a slow reader holds no connection, and reading resumes after an outage."""
+        for start in range(0, status.size, _RANGE_BYTES):
+            size = min(_RANGE_BYTES, status.size - start)
             content = await self.call(partial(self.server.read, path, status, start, size))
             if len(content) != size:
                 raise ChangedError(f"{path} was cut short while it was being read", transient=True)
-            for offset in range(0, size, _CHUNK):
-                yield content[offset : offset + _CHUNK]
+            for offset in range(0, size, _CHUNK_BYTES):
+                yield content[offset : offset + _CHUNK_BYTES]
 
-    async def whole(self, path: str, most: int) -> bytes | None:
+    async def read_whole(self, path: str, most: int) -> bytes | None:
         while status := await self.status(path):
             if status.size > most:
                 raise TaskError(f"{path} is larger than the limit of {most // MIB} MiB")
@@ -78,5 +78,5 @@ class Access:
         await self._supervisor.close()
         await self.server.close()
 
-    def _check(self) -> asyncio.Task[None]:
+    def _start_probe(self) -> asyncio.Task[None]:
         return self._supervisor.spawn(self._supervisor.retry_forever("be used", self.server.check, on=Exception))

@@ -29,7 +29,7 @@ class RemoteDocuments(Documents):
 
     async def get(self, address: Address) -> Any:
         await self._writer.caught_up_with(path := self._path_of(usual_name(address)))
-        content = await self._access.whole(path, MAX_BODY_BYTES)
+        content = await self._access.read_whole(path, MAX_BODY_BYTES)
         try:
             return MISSING if content is None else parse_json(content)
         except (FormatError, LimitError):
@@ -39,11 +39,12 @@ class RemoteDocuments(Documents):
         folder = self._path_of(usual_name(Address("", index, data_type)))
         await self._writer.caught_up(lambda path: posixpath.dirname(path) == folder)
         for name, status in (await self._access.entries(folder)).items():
-            if re.search("[\udc80-\udcff]", name):
+            if re.search("[\udc80-\udcff]", name):  # the name is not UTF-8
                 continue
             if status and is_shortened(name) and not name.startswith("."):
-                if whole := await self._access.whole(posixpath.join(folder, f".{name}"), MAX_BODY_BYTES):
-                    yield whole.decode()
+                # A key that is too long for a file's name is kept in a hidden file beside the document.
+                if long_key := await self._access.read_whole(posixpath.join(folder, f".{name}"), MAX_BODY_BYTES):
+                    yield long_key.decode()
             elif status and (key := key_of(name)) is not None:
                 yield key
 

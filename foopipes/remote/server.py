@@ -50,11 +50,14 @@ class FileServer(ABC):
 
     @abstractmethod
     async def move(self, path: str, target: str) -> None:
-        """To a name that is free."""
+        """The caller has checked that `target` does not exist."""
 
     @abstractmethod
     def entries(self, folder: str) -> AsyncIterator[tuple[str, FileStatus | None]]:
-        """The names in it, with None for a folder. One that is missing has none. Odd bytes are surrogates."""
+        """Each name with its status, or None for a folder. A missing folder is empty.
+
+        Bytes of a name that are not UTF-8 are given as surrogates.
+        """
 
     @abstractmethod
     async def close(self) -> None: ...

@@ -38,11 +38,11 @@ class RemoteFiles(Files, ExpiringStore):
 
     @abstractmethod
     def path_of(self, name: str) -> str:
-        """On the server."""
+        """The path on the server of a name that starts at the service's folder."""
 
     @abstractmethod
     def client(self, host: Host) -> FileServer:
-        """It contacts nothing yet."""
+        """Makes the client, which must not connect yet."""
 
     @property
     def access(self) -> Access:

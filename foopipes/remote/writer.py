@@ -1,4 +1,4 @@
-"""Keeps the writes to each remote file in order, and makes one of those that have gathered."""
+"""Keeps the writes to each remote file in order, and combines those that queue up into one."""
 
 import asyncio
 import io
@@ -38,46 +38,46 @@ class Append(NamedTuple):
     keep_formulas: bool = False
 
 
-class Wait(NamedTuple):
-    """Changes nothing."""
+class Barrier(NamedTuple):
+    """Changes nothing, and is done once the operations before it are."""
 
 
-Operation = Replace | Rewrite | Append | Wait
+Operation = Replace | Rewrite | Append | Barrier
 
 
 class Writer:
     def __init__(self, access: Access) -> None:
         self._access, self._server = access, access.server
-        self._lines: dict[str, Batcher[Operation]] = {}
-        self._users: Counter[str] = Counter()
+        self._batchers: dict[str, Batcher[Operation]] = {}
+        self._unfinished: Counter[str] = Counter()
 
     def submit(self, path: str, operation: Operation) -> asyncio.Future[None]:
-        if path not in self._lines:
-            self._lines[path] = Batcher(partial(self._write, path), _LARGEST_BATCH)
-        self._users[path] += 1
-        future = self._lines[path].submit(operation)
+        if path not in self._batchers:
+            self._batchers[path] = Batcher(partial(self._write, path), _LARGEST_BATCH)
+        self._unfinished[path] += 1
+        future = self._batchers[path].submit(operation)
         future.add_done_callback(partial(self._release, path))
         return future
 
     async def caught_up(self, is_wanted: Callable[[str], bool]) -> None:
         """Returns once the writes to these files that have started have landed."""
-        await asyncio.gather(*(self.submit(path, Wait()) for path in list(self._lines) if is_wanted(path)))
+        await asyncio.gather(*(self.submit(path, Barrier()) for path in list(self._batchers) if is_wanted(path)))
 
     async def caught_up_with(self, path: str) -> None:
-        if path in self._lines:
-            await self.submit(path, Wait())
+        if path in self._batchers:
+            await self.submit(path, Barrier())
 
     async def close(self) -> None:
-        await asyncio.gather(*(line.abandon() for line in self._lines.values()))
-        self._lines.clear()
+        await asyncio.gather(*(batcher.abandon() for batcher in self._batchers.values()))
+        self._batchers.clear()
 
     def _release(self, path: str, future: asyncio.Future[None]) -> None:
-        if future.cancelled() and path in self._lines and self._lines[path].is_writing:
-            self.submit(path, Wait())  # its write may be under way, and the next must not overtake it
-        self._users[path] -= 1
-        if not self._users[path]:
-            del self._users[path]
-            self._lines.pop(path, None)
+        if future.cancelled() and path in self._batchers and self._batchers[path].is_writing:
+            self.submit(path, Barrier())  # its write may be under way, and the next must not overtake it
+        self._unfinished[path] -= 1
+        if not self._unfinished[path]:
+            del self._unfinished[path]
+            self._batchers.pop(path, None)
 
     async def _write(self, path: str, batch: list[Operation]) -> list[Exception | None]:
         outcomes: list[Exception | None] = []
@@ -90,13 +90,13 @@ class Writer:
         return outcomes
 
     async def _perform(self, path: str, alike: list[Any]) -> Sequence[Exception | None]:
-        match alike[-1]:
+        match alike[-1]:  # of several replacements, only the last needs writing
             case Replace(content) if content is not None:
                 await self._replace(path, io.BytesIO(content) if isinstance(content, bytes) else content)
             case Replace():
                 await self._access.call(partial(self._server.delete, path))
             case Rewrite(edit):
-                content = await asyncio.to_thread(edit, await self._access.whole(path, MAX_BODY_BYTES) or b"")
+                content = await asyncio.to_thread(edit, await self._access.read_whole(path, MAX_BODY_BYTES) or b"")
                 await self._replace(path, io.BytesIO(content))
             case Append():
                 while True:
@@ -108,7 +108,7 @@ class Writer:
 
     async def _replace(self, path: str, content: IO[bytes]) -> None:
         async def write() -> None:
-            if not content.closed:  # or its run has been cancelled
+            if not content.closed:  # it is closed if its run was cancelled
                 content.seek(0)
                 await self._server.write(path, content)
 
@@ -161,7 +161,7 @@ class Writer:
 
 
 def _kind(operation: Operation) -> object:
-    """Neighbours of one kind are made together."""
+    """Consecutive operations of one kind are combined. Each `Rewrite` is a kind of its own."""
     if isinstance(operation, Append):
         return isinstance(operation.content, bytes), operation.gzip
     return object() if isinstance(operation, Rewrite) else type(operation)

@@ -21,7 +21,8 @@ _LEAST_PART = 8 * limits.MIB
 _MOST_PARTS = 10_000
 _CODE = re.compile(r"<Code>(\w+)</Code>(?:\s*<Message>(.*?)</Message>)?", re.DOTALL)
 _STATUS = re.compile(r"status code: (\d{3})")
-_OF_THE_SERVICE = (
+# These refusals are no fault of one file, so the work waits for them to be mended.
+_OUTAGE_CODES = (
     "NoSuchBucket",
     "InvalidAccessKeyId",
     "SignatureDoesNotMatch",
@@ -48,7 +49,7 @@ class Bucket(FileServer):
         self._uploads: set[asyncio.Future[Any]] = set()
 
     async def check(self) -> None:
-        with suppress(TaskError), self._explained("list", self._folder):  # keys may be good for writing only
+        with suppress(TaskError), self._translating_errors("list", self._folder):  # keys may be good for writing only
             try:
                 async with asyncio.timeout(10):
                     await self._store.list_with_delimiter_async(f"{self._folder}/.foopipes-check".lstrip("/"))
@@ -57,7 +58,7 @@ class Bucket(FileServer):
 
     async def status(self, path: str) -> FileStatus | None:
         try:
-            with self._explained("read", path), suppress(FileNotFoundError):
+            with self._translating_errors("read", path), suppress(FileNotFoundError):
                 return _status(await self._store.head_async(path))
         except TaskError:
             await self.check()  # the refusal of a HEAD does not say whether the keys are to blame
@@ -65,7 +66,7 @@ class Bucket(FileServer):
         return None
 
     async def read(self, path: str, status: FileStatus, start: int, size: int) -> bytes:
-        with self._explained("read", path):
+        with self._translating_errors("read", path):
             try:
                 options: Any = {"range": (start, start + size), "if_match": status.tag or None}
                 return bytes(await (await self._store.get_async(path, options=options)).bytes_async())
@@ -83,14 +84,14 @@ class Bucket(FileServer):
             while chunk := await asyncio.to_thread(content.read, part):
                 yield chunk
 
-        with self._explained("write", path):
+        with self._translating_errors("write", path):
             if size <= part:
                 await self._store.put_async(path, content.read(), use_multipart=False)
                 return
-            # Cancelled, it would stay open in the bucket. It fails, and is aborted, once the content is closed.
+            # A cancelled upload would stay open in the bucket. Shielded, it fails and aborts once `content` is closed.
             upload = asyncio.ensure_future(self._store.put_async(path, parts(), chunk_size=part, max_concurrency=2))
             self._uploads.add(upload)
-            upload.add_done_callback(self._ended)
+            upload.add_done_callback(self._upload_ended)
             await asyncio.shield(upload)
 
     async def append(self, path: str, status: FileStatus | None, pieces: Sequence[bytes]) -> None:
@@ -101,22 +102,22 @@ class Bucket(FileServer):
             )
         earlier = await self.read(path, status, 0, status.size) if status and status.size else b""
         mode: Any = {"e_tag": status.tag} if status else "create"
-        with self._explained("write", path):
+        with self._translating_errors("write", path):
             try:
                 await self._store.put_async(path, b"".join((earlier, *pieces)), mode=mode)
             except (exceptions.PreconditionError, exceptions.AlreadyExistsError):
                 raise ChangedError(f"{path} was changed meanwhile") from None
 
     async def delete(self, path: str) -> None:
-        with self._explained("delete", path), suppress(FileNotFoundError):
+        with self._translating_errors("delete", path), suppress(FileNotFoundError):
             await self._store.delete_async(path)
 
     async def move(self, path: str, target: str) -> None:
-        with self._explained("move", path):
+        with self._translating_errors("move", path):
             await self._store.rename_async(path, target)
 
     async def entries(self, folder: str) -> AsyncIterator[tuple[str, FileStatus | None]]:
-        with self._explained("list", folder):
+        with self._translating_errors("list", folder):
             found = await self._store.list_with_delimiter_async(folder or None)
         for prefix in found["common_prefixes"]:
             yield prefix.rpartition("/")[2], None
@@ -128,13 +129,13 @@ class Bucket(FileServer):
         if self._uploads:
             await asyncio.wait(self._uploads, timeout=2)
 
-    def _ended(self, upload: asyncio.Future[Any]) -> None:
+    def _upload_ended(self, upload: asyncio.Future[Any]) -> None:
         self._uploads.discard(upload)
         if not upload.cancelled():
-            upload.exception()
+            upload.exception()  # marks it as seen, since its caller may have been cancelled
 
     @contextmanager
-    def _explained(self, action: str, path: str) -> Iterator[None]:
+    def _translating_errors(self, action: str, path: str) -> Iterator[None]:
         try:
             yield
         except (exceptions.BaseError, OSError, ValueError) as error:
@@ -142,22 +143,19 @@ class Bucket(FileServer):
             code, status = _CODE.search(text), _STATUS.search(text)
             reason = f"{html.unescape(code[2] or '')} ({code[1]})" if code else _cause(str(error)) or text
             is_refusal = isinstance(error, exceptions.InvalidPathError | ValueError) or (status and status[1] < "500")
-            if (
-                is_refusal
-                and not (code and code[1] in _OF_THE_SERVICE)
-                and not (status and status[1] in ("408", "429"))
-            ):
+            is_outage = (code and code[1] in _OUTAGE_CODES) or (status and status[1] in ("408", "429"))
+            if is_refusal and not is_outage:
                 raise TaskError(f"cannot {action} {self._name}/{path}: {reason}") from None
             raise OutageError(reason) from None
 
 
 def _status(meta: Any) -> FileStatus:
-    """A listing has milliseconds, and a HEAD only seconds."""
+    """The time is cut to whole seconds, since a listing has milliseconds and a HEAD does not."""
     return FileStatus(meta["size"], int(meta["last_modified"].timestamp()) * 10**9, meta["e_tag"] or "")
 
 
 def _cause(text: str) -> str | None:
-    """Without the times and the URL, which would make each attempt's failure look new."""
+    """The reason in obstore's message, without the times and the URL, which would make each failure look new."""
     if found := re.search(r'message: "([^"]+)"|(InvalidCertificate\(\s*\w+)|(TimedOut)|status code: (.*)', text):
         return " ".join(next(filter(None, found.groups())).replace("(", " ").split())
     return None

@@ -49,9 +49,9 @@ class SftpServer(FileServer):
     ) -> None:
         self._url, self._known_hosts = url, known_hosts
         self._key, self._passphrase, self._password = key, passphrase, password
-        self._open: tuple[asyncssh.SSHClientConnection, SFTPClient] | None = None
+        self._connection: tuple[asyncssh.SSHClientConnection, SFTPClient] | None = None
         self._connecting = asyncio.Lock()
-        self._writer = new_id()
+        self._writer_id = new_id()
 
     async def check(self) -> None:
         with suppress(TaskError):
@@ -78,7 +78,7 @@ class SftpServer(FileServer):
 
     async def write(self, path: str, content: IO[bytes]) -> None:
         folder, name = posixpath.split(path)
-        draft = posixpath.join(folder, f".{stable_id(name, self._writer)}.tmp")
+        draft = posixpath.join(folder, f".{stable_id(name, self._writer_id)}.tmp")
         async with self._session("write", path) as (sftp, deadline):
             try:
                 async with await _open(sftp, draft, "wb") as file:
@@ -105,7 +105,7 @@ class SftpServer(FileServer):
                     raise ChangedError(f"{path} was made or removed meanwhile") from None
                 raise
             async with file:
-                offset = status.size if status else 0  # for servers that go by it even so
+                offset = status.size if status else 0  # some servers ignore the append flag
                 for piece in pieces:
                     offset += await file.write(piece, offset)
                 await _sync(file)
@@ -138,9 +138,9 @@ class SftpServer(FileServer):
                 yield name, _status(attributes)
 
     async def close(self) -> None:
-        if self._open:
-            self._open[0].abort()
-            self._open = None
+        if self._connection:
+            self._connection[0].abort()
+            self._connection = None
 
     @asynccontextmanager
     async def _session(self, action: str, path: str) -> AsyncIterator[tuple[SFTPClient, asyncio.Timeout]]:
@@ -150,7 +150,7 @@ class SftpServer(FileServer):
                 yield sftp, deadline
         except (asyncssh.Error, OSError) as error:
             if isinstance(error, asyncssh.SFTPError) and not isinstance(error, _LOST) and not connection.is_closed():
-                # A full disk is only "Failure", as is much else.
+                # SFTP reports a full disk as a plain "Failure", like much else, so that is retried.
                 is_vague = isinstance(error, asyncssh.SFTPFailure)
                 raise TaskError(f"cannot {action} {path} on {self._url.shown}: {error}", transient=is_vague) from None
             connection.abort()
@@ -158,14 +158,14 @@ class SftpServer(FileServer):
 
     async def _connected(self) -> tuple[asyncssh.SSHClientConnection, SFTPClient]:
         async with self._connecting:
-            if self._open and not self._open[0].is_closed():
-                return self._open
+            if self._connection and not self._connection[0].is_closed():
+                return self._connection
             connection = None
             try:
                 async with asyncio.timeout(_CONNECT_SECONDS):
                     connection = await asyncssh.connect(*self._url.hosts[0], **await asyncio.to_thread(self._options))
-                    self._open = connection, await connection.start_sftp_client()
-                    return self._open
+                    self._connection = connection, await connection.start_sftp_client()
+                    return self._connection
             except BaseException as error:
                 if connection:
                     connection.abort()
