@@ -16,7 +16,7 @@ _FILES_AT_ONCE = 32
 _MOST_CHECKED = 20_000
 
 
-class _OfRun:
+class _RunExports:
     """What the exports of a run and of the pipelines that it calls have in common."""
 
     def __init__(self, run: RunContext) -> None:
@@ -30,7 +30,7 @@ class _OfRun:
         """Files that had to be written before the run's end. Later rows are added to them."""
 
 
-class _OfDaemon:
+class _DaemonExports:
     def __init__(self, host: Host) -> None:
         self.unwritten: WeakSet[Export] = WeakSet()
         self.locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
@@ -42,8 +42,8 @@ class _OfDaemon:
 class Export(FinalWork):
     def __init__(self, run: RunContext) -> None:
         self._run = run
-        self._of_run: _OfRun = run.cache.get(_OfRun) or run.cache.setdefault(_OfRun, _OfRun(run))
-        self._of_daemon = run.host.shared(_OfDaemon)
+        self._of_run: _RunExports = run.cache.get(_RunExports) or run.cache.setdefault(_RunExports, _RunExports(run))
+        self._of_daemon = run.host.shared(_DaemonExports)
         self._spool = Spool(self._of_run.folder)
         resume = run.message.envelope.resume
         self._is_item_replay = bool(resume and resume.steps)
@@ -51,14 +51,14 @@ class Export(FinalWork):
             self._of_daemon.unwritten.add(self)
 
     def add(self, files: Files, name: str, style: Style, sheet: str | None, rows: Rows) -> None:
-        """What can be seen to fail later fails now, as this item's own fault."""
+        """Checks the name and the rows now, so that a fault fails this item and not the whole run at its end."""
         key = name, type(name), files.name, style
-        file, label = self._of_run.checked.get(key) or self._of_run.checked.setdefault(
-            key, self._check(files, name, style)
-        )
+        checked = self._of_run.checked
+        file, label = checked.get(key) or checked.setdefault(key, self._check(files, name, style))
         self._spool.add(file, label, TABLES[style.format].spooled(sheet, rows))
 
     def _check(self, files: Files, name: str, style: Style) -> tuple[str, bytes]:
+        """Returns the file's identity, and the label that tells `_write` its service, name and style."""
         files.check_replacing(name)
         of_run, file, kind = self._of_run, files.identity(name), style._replace(delimiter=None)
         if len(of_run.checked) >= _MOST_CHECKED:
@@ -105,10 +105,10 @@ class Export(FinalWork):
                 begun.add(file)
 
     async def _is_from_earlier_run(self, files: Files, name: str) -> bool:
-        """So it is if the replayed item's own run wrote no row there."""
+        """Whether the file is older than the message, which means that the replayed item's run wrote no row there."""
         age = clock.now() - self._run.message.time
         return age > 0 and not await files.was_written_within(name, age)
 
     async def _in_order(self, file: str, write: Callable[[], asyncio.Future[None]]) -> None:
-        """An item that is replayed is no later message, and must not make another run's file look outdated."""
+        """A replayed item is left out of the order of writes, or it would make another run's file look outdated."""
         await (write() if self._is_item_replay else self._run.write_in_order(file, write))

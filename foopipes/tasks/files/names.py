@@ -52,7 +52,7 @@ def checked(name: str) -> str:
 
 
 def by_extension(name: str) -> tuple[Any, bool]:
-    """The format, if any, and whether it is packed. An extension that a message chose says nothing."""
+    """The format, if any, and whether it is gzip. An extension that came from a message is ignored."""
     if isinstance(name, BoundName) and not name.has_written_extension:
         return None, False
     found = _EXTENSION.search(name[-len(".xlsx.gz") :])

@@ -74,14 +74,14 @@ class ReadFile(Task, ReadOptions, FileArguments, names="readfile", default="file
         name = self._name()
         is_implied = self._names_no_folder and isinstance(name, BoundName)
         if remote := remote_file(run, name, None if is_implied else self.service):
-            is_trigger = remote[1].watcher == run.message.envelope.trigger
-            return remote[0], str(name if is_trigger else checked(name)), remote[1]
-        name = self._source(run)
+            files, version = remote
+            is_trigger = version.watcher == run.message.envelope.trigger
+            return files, str(name if is_trigger else checked(name)), version
+        name = self._local_name(name, run)
         return self.service, name, watched_version(run, self.service.locate(name))
 
-    def _source(self, run: RunContext) -> str:
+    def _local_name(self, name: str, run: RunContext) -> str:
         """The file that triggered the run can be read wherever it is, and whatever folder the service `file` has."""
-        name = self._name()
         if isinstance(name, BoundName) and (file := triggering_file(run)):
 
             def is_that_file(path: str) -> bool:

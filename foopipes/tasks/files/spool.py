@@ -1,4 +1,4 @@
-"""Lines for any number of files, kept in order, in memory while they are few."""
+"""Lines for any number of files, kept in order: in memory while they are few, then in a temporary SQLite file."""
 
 import sqlite3
 from collections.abc import Iterator
@@ -30,7 +30,7 @@ class Spool:
             self._spill()
 
     def files(self) -> Iterator[tuple[str, bytes]]:
-        """With their labels."""
+        """Each file with its label."""
         if self._spilled or self._failure:
             found = self._spill().execute("SELECT file, label, min(rowid) FROM chunks GROUP BY file")
             return ((file, label) for file, label, _ in found)
@@ -49,7 +49,7 @@ class Spool:
         self._held, self._size, self._spilled = {}, 0, None
 
     def _spill(self) -> sqlite3.Connection:
-        """After a failure, lines are missing for good."""
+        """Moves the lines from memory to disk. A failure loses lines, so every later call fails too."""
         held, self._held, self._size = self._held, {}, 0
         if self._failure is None:
             try:

@@ -31,14 +31,14 @@ class Table(ABC):
     name: str
     style: Style
     folder: str | None
-    """For what is too large to hold in memory."""
+    """Where temporary files go, for content that is too large to hold in memory."""
     spooled_chunks: Callable[[], Iterator[bytes]]
     in_order: Callable[[Callable[[], asyncio.Future[None]]], Awaitable[None]]
 
     @staticmethod
     @abstractmethod
     def spooled(sheet: str | None, rows: Rows) -> bytes:
-        """How the rows are kept until then. Raises if they cannot be written."""
+        """The rows as they are kept in the spool. Raises if this format cannot hold them."""
 
     @abstractmethod
     async def extend(self) -> None:
@@ -116,7 +116,7 @@ class _Workbook(Table):
 
     @asynccontextmanager
     async def _parts(self) -> AsyncIterator[Parts]:
-        """From a copy, since another thread cannot read the spool."""
+        """The spooled rows, read from a copy, since another thread cannot use the spool's SQLite connection."""
         with self._scratch() as copy:
             async for chunk in self._chunks():
                 copy.write(chunk)

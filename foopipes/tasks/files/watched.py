@@ -11,7 +11,7 @@ from foopipes.api import Files, FolderWatchers, RunContext, Superseded, TaskErro
 async def read_version(
     files: Files, name: str, version: WatchedVersion, run: RunContext
 ) -> AsyncGenerator[bytes, None]:
-    """Reads the file through first, since a row that was streamed cannot be taken back."""
+    """Checks the whole file's hash before it gives any content, since a streamed row cannot be taken back."""
     digest, checksums = hashlib.sha256(), array("q")
     try:
         async with aclosing(files.read(name)) as chunks:
