@@ -52,7 +52,7 @@ def _one_line(written: Any) -> str:
 
 
 def _address(written: Any) -> Address:
-    """Exactly one, so that a bound value cannot add a recipient."""
+    """Accepts exactly one address, so that a bound value cannot add a recipient."""
     text = _one_line(written)
     with suppress(Exception):  # The parser has no exception of its own for malformed text.
         header = _POLICY.header_factory("To", text)
@@ -150,11 +150,13 @@ class Smtp(Service, names="smtp"):
         except ssl.SSLCertVerificationError as error:
             raise TaskError(f"the certificate of {self.host} is not trusted: {error.verify_message}") from None
         except OSError as error:
-            lasting = isinstance(error, smtplib.SMTPException) and not isinstance(error, smtplib.SMTPServerDisconnected)
-            raise TaskError(f"cannot send through {self.host}: {error}", transient=not lasting) from None
+            permanent = isinstance(error, smtplib.SMTPException) and not isinstance(
+                error, smtplib.SMTPServerDisconnected
+            )
+            raise TaskError(f"cannot send through {self.host}: {error}", transient=not permanent) from None
 
     async def _signed_in(self, send: Callable[[str | None], Awaitable[None]]) -> None:
-        """A token that is refused is renewed once."""
+        """Calls `send` with the OAuth 2 token, if there is one. A token that is refused is renewed once."""
         if not (sign_in := self._tokens and self._tokens.sign_in):
             return await send(None)
         credential = await sign_in.current()

@@ -33,11 +33,11 @@ class _InStore(Task, default="service"):
     def _address(self, key: str) -> Address:
         return Address(key, self.index or "", self.data_type or "")
 
-    def _tell(self, setup: Setup, *, writing: bool) -> None:
+    def _declare_access(self, setup: Setup, *, writing: bool) -> None:
         setup.touches(self.service, self.index or "", self.data_type or "", "key", writing=writing)
 
     def _target(self, key: str, run: RunContext) -> WriteTarget | None:
-        """Writes to a locked key go in the order of the lock."""
+        """None for a locked key, since the lock already orders its writes."""
         address = self._address(key)
         return None if run.guards(self.service, address) else WriteTarget(self.service.location(address), replaces=True)
 
@@ -68,7 +68,7 @@ class StoreDocument(_InStore, names="store"):
         if self.ttl is not None and self.service is not BOUND:
             self.service.check_expiry()
         if self.key is not None:
-            self._tell(setup, writing=True)
+            self._declare_access(setup, writing=True)
 
     def write_target(self, run: RunContext) -> WriteTarget | None:
         return self._target(self.key, run) if self.key else None
@@ -99,7 +99,7 @@ class Load(_InStore, names="load"):
     one_output = True
 
     def prepare(self, setup: Setup) -> None:
-        self._tell(setup, writing=False)
+        self._declare_access(setup, writing=False)
 
     async def run(self, item: Item, run: RunContext) -> Item:
         document = await run.load(self.service, self._address(self.key))
@@ -125,7 +125,7 @@ class Delete(_InStore, names="delete"):
     one_output = True
 
     def prepare(self, setup: Setup) -> None:
-        self._tell(setup, writing=True)
+        self._declare_access(setup, writing=True)
 
     def write_target(self, run: RunContext) -> WriteTarget | None:
         return self._target(self.key, run)

@@ -4,6 +4,9 @@ import asyncio
 
 from foopipes.api import Host, Item, Rate, RunContext, Setup, Task
 
+# Timers fire up to a millisecond late. That must not add up, yet a longer delay must not be made up in a burst.
+_TIMER_SLACK = 0.002
+
 
 class _Pace:
     def __init__(self) -> None:
@@ -47,6 +50,5 @@ class Throttle(Task, names="throttle", default="rate"):
             now, due = loop.time(), pace.last + 1 / self.rate
             if due > now:
                 await asyncio.sleep(due - now)
-            # Timers fire up to a millisecond late, which must not add up; a longer hold-up must not become a burst.
-            pace.last = max(due, loop.time() - 0.002) if due > now - 0.002 else now
+            pace.last = max(due, loop.time() - _TIMER_SLACK) if due > now - _TIMER_SLACK else now
         return item

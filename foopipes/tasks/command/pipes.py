@@ -9,7 +9,7 @@ from typing import IO
 from foopipes.api import limits
 
 # Far more is kept than is shown, so that a secret is masked whole before the text is cut.
-STDERR_BYTES = 16384
+_STDERR_BYTES = 16384
 
 # One read empties a pipe of the largest size that Linux allows by default.
 _PIECE = limits.MIB
@@ -58,7 +58,7 @@ class Pipes:
         except BlockingIOError:
             return
         if pipe is self._process.stderr:
-            self.stderr = (self.stderr + piece)[-STDERR_BYTES:]
+            self.stderr = (self.stderr + piece)[-_STDERR_BYTES:]
         elif not piece:
             self.stdout_ended.set_result(None)
         elif self.stdout.tell() + len(piece) > limits.MAX_BODY_BYTES:

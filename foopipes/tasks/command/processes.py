@@ -30,7 +30,7 @@ _SHORTAGES = (errno.EAGAIN, errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.ETXT
 class Processes:
     def __init__(self, host: Host) -> None:
         most = _most_at_once()
-        self._places = asyncio.Semaphore(most)
+        self._slots = asyncio.Semaphore(most)
         self._reapers = ThreadPoolExecutor(most, thread_name_prefix="command")
         self._watchdog = Watchdog()
 
@@ -39,7 +39,7 @@ class Processes:
         self._reapers.shutdown(wait=False)
 
     async def run(self, launch: Launch) -> Exit:
-        async with self._places:
+        async with self._slots:
             process = _start(launch)
             with self._watchdog.watching(process.pid):
                 exited = asyncio.get_running_loop().run_in_executor(self._reapers, process.wait)
@@ -56,7 +56,7 @@ class Processes:
 
 
 def _most_at_once() -> int:
-    """Each holds up to three file descriptors, and most of those are left for the rest of the daemon."""
+    """Each process takes up to three file descriptors, and the rest of the daemon must keep most of them."""
     descriptors, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
     return MAX_PROCESSES if descriptors == resource.RLIM_INFINITY else min(MAX_PROCESSES, descriptors // 8)
 
@@ -117,7 +117,7 @@ def _check_overflow(launch: Launch, pipes: Pipes) -> None:
 
 
 async def _end_group(group: int, exited: asyncio.Future[int]) -> None:
-    """Asks, then insists. Being cancelled again only cuts the asking short."""
+    """Sends SIGTERM, waits, and sends SIGKILL. A second cancellation only cuts the wait short."""
     try:
         with suppress(TimeoutError, ProcessLookupError, PermissionError):
             os.killpg(group, signal.SIGTERM)

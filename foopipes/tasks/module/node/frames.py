@@ -1,6 +1,6 @@
 """What the daemon and the worker say to each other, on a socket of their own. frames.cjs is the other half.
 
-A frame is a head, a JSON text and raw bytes. The head routes it, so content that is unfit fails only its own call.
+A frame is a head, a JSON text and raw bytes. The head routes it, so invalid content fails only its own call.
 """
 
 import asyncio

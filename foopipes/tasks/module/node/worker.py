@@ -33,14 +33,14 @@ class Version:
     loaded: int
 
 
-class _Elsewhere(Executor):
-    """Tells the loop that real work is going on, so that a virtual clock does not run out every timeout meanwhile."""
+class _IdleExecutor(Executor):
+    """Runs nothing. Its futures tell a test's virtual clock that real work goes on, so that no timeout fires early."""
 
     def submit(self, *args: Any, **kwargs: Any) -> Future[Any]:
         return Future()
 
 
-_ELSEWHERE = _Elsewhere()
+_IDLE_EXECUTOR = _IdleExecutor()
 
 
 class NodeWorker:
@@ -52,16 +52,16 @@ class NodeWorker:
         self._last_id = 0
         self._outbox: list[bytes] = []
         self._process: process.Process | None = None
-        self._ending: str | None = None
+        self._end_reason: str | None = None
         self._next_check: asyncio.TimerHandle | None = None
         self._deadlines: list[asyncio.TimerHandle] = []
-        self._verdict: asyncio.Event | None = None
+        self._health_known: asyncio.Event | None = None
         self.life = asyncio.create_task(self._live(node, folder), context=contextvars.Context())
 
     async def call(self, value: Any, raw: bytes, on_request: Callable[[Frame, Send], None]) -> Frame:
         call_id = self._last_id = self._last_id % 0xFFFFFFFF + 1
         self._send(frames.pack(Kind.CALL, call_id, value=value, raw=raw))
-        answer: asyncio.Future[Any] = self._loop.run_in_executor(_ELSEWHERE, object)
+        answer: asyncio.Future[Any] = self._loop.run_in_executor(_IDLE_EXECUTOR, object)
         self._calls[call_id] = answer, on_request
         self._check_later()
         try:
@@ -70,27 +70,27 @@ class NodeWorker:
         except asyncio.CancelledError:
             self._send(frames.pack(Kind.CANCEL, call_id))
             self._ping(*_AFTER_CANCELLING)
-            self._verdict = self._verdict or asyncio.Event()
+            self._health_known = self._health_known or asyncio.Event()
             raise
         finally:
             del self._calls[call_id]
             if self.retired:
                 self.retire()
 
-    async def cleared(self) -> None:
+    async def wait_until_health_is_known(self) -> None:
         """After a call was cancelled: waits until the worker has shown that it is alive, or has retired."""
-        if self._verdict and not self.retired:
-            await self._verdict.wait()
+        if self._health_known and not self.retired:
+            await self._health_known.wait()
 
     def retire(self) -> None:
         """It gets no more calls, and ends after its last."""
         self.retired = True
-        self._give_verdict()
+        self._wake_waiting_calls()
         if not self._calls:
             self.stop("was stopped")
 
     def stop(self, reason: str) -> None:
-        self._ending = self._ending or reason
+        self._end_reason = self._end_reason or reason
         if self._process:
             self._process.writer.transport.abort()
 
@@ -99,25 +99,25 @@ class NodeWorker:
             async with process.started(node, folder) as self._process:
                 self._flush()
                 with suppress(asyncio.IncompleteReadError, ConnectionError):
-                    while not self._ending:
+                    while not self._end_reason:
                         self._receive(await frames.read(self._process.reader))
                 self.retired = True
-            if not self._ending:
+            if not self._end_reason:
                 code = self._process.child.returncode or 0
-                self._ending = f"was ended by signal {-code}" if code < 0 else f"exited with code {code}"
-                log.warning("the Node.js worker %s", self._ending)
+                self._end_reason = f"was ended by signal {-code}" if code < 0 else f"exited with code {code}"
+                log.warning("the Node.js worker %s", self._end_reason)
         except OSError as error:
-            self._ending = f"could not start: {error}"
+            self._end_reason = f"could not start: {error}"
         finally:
             self.retired = True
-            self._heard()
+            self._cancel_deadlines()
             for answer, _ in self._calls.values():
                 if not answer.done():
-                    answer.set_exception(TaskError(f"the Node.js worker {self._ending}", transient=True))
+                    answer.set_exception(TaskError(f"the Node.js worker {self._end_reason}", transient=True))
 
     def _receive(self, frame: Frame) -> None:
         if frame.kind == Kind.PING:
-            self._heard()
+            self._cancel_deadlines()
         elif (call := self._calls.get(frame.call)) and not call[0].done():
             answer, on_request = call
             if frame.kind == Kind.REQUEST:
@@ -154,15 +154,15 @@ class NodeWorker:
             self._loop.call_later(until_killed, self._kill, until_killed),
         )
 
-    def _heard(self) -> None:
+    def _cancel_deadlines(self) -> None:
         while self._deadlines:
             self._deadlines.pop().cancel()
-        self._give_verdict()
+        self._wake_waiting_calls()
 
-    def _give_verdict(self) -> None:
-        if self._verdict:
-            self._verdict.set()
-            self._verdict = None
+    def _wake_waiting_calls(self) -> None:
+        if self._health_known:
+            self._health_known.set()
+            self._health_known = None
 
     def _kill(self, seconds: float) -> None:
         log.warning("killing a Node.js worker whose event loop has been blocked for %s s", seconds)
@@ -181,7 +181,7 @@ class Workers:
 
     async def current(self, node: str, version: Version) -> NodeWorker:
         if self._current:
-            await self._current.cleared()
+            await self._current.wait_until_health_is_known()
             # Node.js cannot unload a module. Runs that began before a reload must not replace the worker once more.
             known = self._current.versions.setdefault(version.file, version)
             if known.digest != version.digest and known.loaded < version.loaded:
