@@ -150,10 +150,8 @@ class Smtp(Service, names="smtp"):
         except ssl.SSLCertVerificationError as error:
             raise TaskError(f"the certificate of {self.host} is not trusted: {error.verify_message}") from None
         except OSError as error:
-            permanent = isinstance(error, smtplib.SMTPException) and not isinstance(
-                error, smtplib.SMTPServerDisconnected
-            )
-            raise TaskError(f"cannot send through {self.host}: {error}", transient=not permanent) from None
+            is_lost = isinstance(error, smtplib.SMTPServerDisconnected) or not isinstance(error, smtplib.SMTPException)
+            raise TaskError(f"cannot send through {self.host}: {error}", transient=is_lost) from None
 
     async def _signed_in(self, send: Callable[[str | None], Awaitable[None]]) -> None:
         """Calls `send` with the OAuth 2 token, if there is one. A token that is refused is renewed once."""

@@ -132,7 +132,7 @@ def _is_loopback(url: str) -> bool:
     return host == "localhost"
 
 
-def _trusted_url(url: str) -> str:
+def _trusted(url: str) -> str:
     scheme = urlsplit(url).scheme
     if scheme == "https" or (scheme == "http" and _is_loopback(url)):
         return url
@@ -147,14 +147,12 @@ def _fetch(url: str, sha256: str | None) -> bytes:
 
     class CheckedRedirects(urllib.request.HTTPRedirectHandler):
         def redirect_request(self, *request: Any) -> Any:
-            _trusted_url(request[-1])
+            _trusted(request[-1])
             return super().redirect_request(*request)
 
     proxies = urllib.request.ProxyHandler({} if _is_loopback(url) else None)
     try:
-        with urllib.request.build_opener(proxies, CheckedRedirects).open(
-            _trusted_url(url), None, _FETCH_SECONDS
-        ) as answer:
+        with urllib.request.build_opener(proxies, CheckedRedirects).open(_trusted(url), None, _FETCH_SECONDS) as answer:
             content: bytes = answer.read(limits.MAX_CONFIG_BYTES + 1)
             if answer.length and len(content) <= limits.MAX_CONFIG_BYTES:
                 raise OSError("the answer was cut short")

@@ -36,7 +36,7 @@ class Document(Struct):
         return (self.seq_no, self.primary_term) if self.found else MISSING
 
 
-class MultiGetAnswer(Struct):
+class MultiGet(Struct):
     docs: list[Document]
 
 
@@ -113,7 +113,7 @@ async def find_copies(
     for start in range(0, len(places), _MOST_GETS):
         asked = places[start : start + _MOST_GETS]
         gets = [{**document_ref(id_, index), "_source": with_source} for id_, index in asked]
-        answer = await connection.request("POST", "/_mget", {"docs": gets}, MultiGetAnswer)
+        answer = await connection.request("POST", "/_mget", {"docs": gets}, MultiGet)
         for (id_, index), document in zip(asked, answer.docs, strict=True):
             verdict = classify(None, document.error, retired=not index.takes_writes) if document.error else None
             if isinstance(verdict, NotNow):

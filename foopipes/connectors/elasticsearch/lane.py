@@ -6,13 +6,7 @@ from typing import Any
 from msgspec import Struct
 
 from foopipes.api import MISSING, Batcher, Missing, TaskError
-from foopipes.connectors.elasticsearch.backing import (
-    BackingIndex,
-    Document,
-    MultiGetAnswer,
-    backing_indices,
-    find_copies,
-)
+from foopipes.connectors.elasticsearch.backing import BackingIndex, Document, MultiGet, backing_indices, find_copies
 from foopipes.connectors.elasticsearch.bulk import Write
 from foopipes.connectors.elasticsearch.connection import Connection, path_of
 from foopipes.connectors.elasticsearch.indices import unpack
@@ -57,7 +51,7 @@ class Lane:
         # The ids go in the body, where one such as `..` is plain text.
         ids = {"ids": [read.id for read in reads]}
         try:
-            answer = await self._connection.request("POST", path_of(self._index, "/_mget"), ids, MultiGetAnswer)
+            answer = await self._connection.request("POST", path_of(self._index, "/_mget"), ids, MultiGet)
             for read, document in zip(reads, answer.docs, strict=True):
                 read.result, read.version = self._value_of(document), document.version
         except Refused as error:

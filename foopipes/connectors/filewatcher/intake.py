@@ -90,11 +90,9 @@ class Intake:
             elif seen and seen.stamp == stamp:  # only its move is left
                 self._settling[name] = _Settling(stamp, now)
             else:
-                self._settling[name] = _Settling(
-                    stamp, now + (self._wait_at_start(stamp) if first else self._stable_for)
-                )
+                self._settling[name] = _Settling(stamp, now + (self._first_wait(stamp) if first else self._stable_for))
 
-    def _wait_at_start(self, stamp: Stamp) -> float:
+    def _first_wait(self, stamp: Stamp) -> float:
         """A file's age counts toward `stableFor`. It is still watched briefly, as a server's clock may be behind."""
         age = max(0, clock.now() - stamp.changed / 1e9)
         return max(self._stable_for - age, min(self._stable_for, _LEAST_WATCH_SECONDS))

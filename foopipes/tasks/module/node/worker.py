@@ -110,14 +110,14 @@ class NodeWorker:
             self._end_reason = f"could not start: {error}"
         finally:
             self.retired = True
-            self._cancel_deadlines()
+            self._end_ping()
             for answer, _ in self._calls.values():
                 if not answer.done():
                     answer.set_exception(TaskError(f"the Node.js worker {self._end_reason}", transient=True))
 
     def _receive(self, frame: Frame) -> None:
         if frame.kind == Kind.PING:
-            self._cancel_deadlines()
+            self._end_ping()
         elif (call := self._calls.get(frame.call)) and not call[0].done():
             answer, on_request = call
             if frame.kind == Kind.REQUEST:
@@ -154,7 +154,7 @@ class NodeWorker:
             self._loop.call_later(until_killed, self._kill, until_killed),
         )
 
-    def _cancel_deadlines(self) -> None:
+    def _end_ping(self) -> None:
         while self._deadlines:
             self._deadlines.pop().cancel()
         self._wake_waiting_calls()
