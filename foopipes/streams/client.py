@@ -24,7 +24,7 @@ class Record(Struct, gc=False):
     body: bytes | None
     """None is a tombstone."""
     headers: dict[str, str]
-    key: str | None = None
+    """The message's key is among them, as `KEY_HEADER`."""
     senders_id: str = ""
     """What another client called it."""
     problem: str | None = None

@@ -24,7 +24,7 @@ def to_record(packet: Packet) -> Record:
     """Raises `TaskError` if it cannot be sent."""
     kind = "binary" if packet.binary else "json"
     stamp = f"{_VERSION} {zlib.crc32(packet.body)} {kind} {packet.time:.6f} {packet.id}"
-    headers, key = {CONTENT_TYPE: BINARY if packet.binary else JSON, STAMP: stamp}, None
+    headers = {CONTENT_TYPE: BINARY if packet.binary else JSON, STAMP: stamp}
     if packet.headers or packet.context:
         for name, value in (packet.headers or {}).items():
             if name.lower().startswith(STAMP):
@@ -36,15 +36,15 @@ def to_record(packet: Packet) -> Record:
             headers[CONTEXT] = packet.context.decode()
         if len("".join([*headers, *headers.values()]).encode()) > _MOST_HEADER_BYTES:
             raise LimitError(f"the headers and metadata are larger than the limit of {_MOST_HEADER_BYTES // 1024} KiB")
-    return Record(stamp, packet.topic, packet.body, headers, key)
+        if key is not None:  # it does not count towards the limit, since Kafka sends it apart from the headers
+            headers[KEY_HEADER] = key
+    return Record(stamp, packet.topic, packet.body, headers)
 
 
 def to_delivery(record: Record, tag: Any, partition: Hashable) -> Delivery:
     """Never fails. It takes the record's headers for its own."""
     headers, body = record.headers, b"null" if record.body is None else record.body
     stamp, context = headers.pop(STAMP, ""), headers.pop(CONTEXT, None)
-    if record.key is not None:
-        headers[KEY_HEADER] = record.key
     match stamp.split(" ", 4):
         # Another client may pass our headers on with a body of its own.
         case [version, crc, kind, time, id_] if version == _VERSION and crc == str(zlib.crc32(body)) and _is_time(time):

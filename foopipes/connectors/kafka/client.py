@@ -20,6 +20,7 @@ from confluent_kafka import (
 from confluent_kafka.admin import AdminClient, OffsetSpec
 
 from foopipes.api import (
+    KEY_HEADER,
     BrokerClient,
     BrokerService,
     Consumer,
@@ -98,11 +99,10 @@ class KafkaClient(BrokerClient):
             errors[index] = error
 
         for index, record in enumerate(records):
-            body = None if record.key is not None and record.body == b"null" else record.body
+            key = record.headers.pop(KEY_HEADER, None)
+            body = None if key is not None and record.body == b"null" else record.body
             try:
-                producer.produce(
-                    record.topic, body, record.key, on_delivery=partial(report, index), headers=record.headers
-                )
+                producer.produce(record.topic, body, key, on_delivery=partial(report, index), headers=record.headers)
             except KafkaException as error:
                 report(index, error.args[0])
         # Reports are fetched here, since on a thread each one would have to wait for the interpreter's lock.

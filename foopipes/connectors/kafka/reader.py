@@ -12,7 +12,7 @@ import confluent_kafka
 from confluent_kafka import KafkaError, KafkaException, TopicPartition
 from confluent_kafka.admin import AdminClient
 
-from foopipes.api import LOCK_SECONDS, Consumer, OutageError, Reader, Receiver, Record, as_shown, stable_id
+from foopipes.api import KEY_HEADER, LOCK_SECONDS, Consumer, OutageError, Reader, Receiver, Record, as_shown, stable_id
 from foopipes.connectors.kafka.offsets import Progress
 from foopipes.connectors.kafka.threads import CallThread
 
@@ -215,9 +215,11 @@ class KafkaReader(Reader):
 
 def _record(message: Any, partition: Partition, offset: int) -> Record:
     # With the time, a topic that is deleted and made again does not repeat its ids.
-    id_, key = stable_id(partition, offset, message.timestamp()[1]), message.key()
+    id_ = stable_id(partition, offset, message.timestamp()[1])
     try:
         headers, problem = {name: as_shown(value) for name, value in message.headers() or ()}, None
     except (UnicodeDecodeError, SystemError):
         headers, problem = {}, "the name of one of its headers is not UTF-8"
-    return Record(id_, partition[0], message.value(), headers, None if key is None else as_shown(key), "", problem)
+    if (key := message.key()) is not None:
+        headers[KEY_HEADER] = as_shown(key)
+    return Record(id_, partition[0], message.value(), headers, problem=problem)

@@ -16,7 +16,6 @@ from paho.mqtt.properties import Properties
 
 from foopipes.api import (
     CONTENT_TYPE,
-    KEY_HEADER,
     BrokerClient,
     BrokerService,
     Consumer,
@@ -112,7 +111,7 @@ class MqttClient(BrokerClient):
 
 def _send(session: Session, record: Record) -> asyncio.Future[Any]:
     """The broker would close the connection over what is refused here."""
-    headers = record.headers if record.key is None else {**record.headers, KEY_HEADER: record.key}
+    headers = record.headers
     text = "".join((record.topic, *headers, *headers.values()))
     if any(character < " " or "\x7f" <= character <= "\x9f" for character in set(text)):
         raise TaskError("MQTT cannot carry a control character in a header or a key")

@@ -15,7 +15,6 @@ from nats.aio.msg import Msg
 from nats.js import errors as js_errors
 
 from foopipes.api import (
-    KEY_HEADER,
     LOCK_SECONDS,
     BrokerClient,
     BrokerService,
@@ -89,8 +88,6 @@ class NatsClient(BrokerClient):
         awaited = self._awaited = {}
         for index, record in enumerate(records):
             headers = {MESSAGE_ID: record.id, **record.headers}
-            if record.key is not None:
-                headers[KEY_HEADER] = record.key
             if record.topic not in kept:  # a plain publish would succeed, and be lost
                 outcomes[index] = UnroutedError(f"no JetStream stream has the subject {record.topic!r}")
             elif not (refusal := _refusal(headers, record.body or b"", nats.max_payload)):

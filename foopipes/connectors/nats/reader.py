@@ -192,7 +192,7 @@ class NatsReader(Reader):
         (self._receiver.behind.discard if pending == "0" else self._receiver.behind.add)(partition)
         headers = message.headers or {}
         senders_id = headers.pop(MESSAGE_ID, "")  # passed on, it would have JetStream drop the copy
-        record = Record(stable_id(stream, sequence, time), message.subject, message.data, headers, None, senders_id)
+        record = Record(stable_id(stream, sequence, time), message.subject, message.data, headers, senders_id)
         self._receiver.put(record, message.reply, partition, int(sequence))
 
 

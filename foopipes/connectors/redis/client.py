@@ -5,7 +5,6 @@ from typing import Any
 
 from foopipes.api import (
     CONTENT_TYPE,
-    KEY_HEADER,
     LOCK_SECONDS,
     STAMP,
     BrokerClient,
@@ -89,9 +88,9 @@ class RedisClient(BrokerClient):
 def _adding(record: Record) -> Command:
     """Other clients expect the lone field, so a second is added only for a key, headers or metadata."""
     command, headers = ("XADD", record.topic, "*", "data", record.body), record.headers
-    if record.key is None and headers.keys() == {CONTENT_TYPE, STAMP} and headers[CONTENT_TYPE] == "application/json":
+    if headers.keys() == {CONTENT_TYPE, STAMP} and headers[CONTENT_TYPE] == "application/json":
         return command
-    return (*command, HEADERS, dump_json(headers if record.key is None else {**headers, KEY_HEADER: record.key}))
+    return (*command, HEADERS, dump_json(headers))
 
 
 def _outcome(answer: Any, record: Record) -> Exception | None:

@@ -7,7 +7,6 @@ from contextlib import suppress
 from typing import Any
 
 from foopipes.api import (
-    KEY_HEADER,
     LOCK_SECONDS,
     STAMP,
     Consumer,
@@ -140,7 +139,7 @@ def _record(id_: str, stream: str, flat: list[bytes] | None) -> Record:
         headers = decode_json_as(fields[HEADERS], dict[str, str])
         del fields[HEADERS]
     if fields.keys() == {b"data"}:
-        return Record(id_, stream, fields[b"data"], headers, headers.pop(KEY_HEADER, None))
+        return Record(id_, stream, fields[b"data"], headers)
     try:
         data, problem = {name.decode(): value.decode() for name, value in fields.items()}, None
     except UnicodeDecodeError:
