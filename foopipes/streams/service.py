@@ -11,12 +11,14 @@ from foopipes.core.arguments import Mark
 from foopipes.core.broker import Broker, StartAt
 from foopipes.core.documents import Address
 from foopipes.core.errors import ArgumentError, TaskError
+from foopipes.core.extras import require_extra
 from foopipes.core.ids import new_id, stable_id
 from foopipes.core.item import MISSING
 from foopipes.core.queue import QueueService
 from foopipes.core.server_url import ServerUrl
 from foopipes.core.service import Host
 from foopipes.core.tls import ClientCert, Identity, client_context
+from foopipes.core.topics import Wildcards
 from foopipes.streams.broker import StreamBroker
 from foopipes.streams.client import BrokerClient
 
@@ -32,6 +34,10 @@ class BrokerService(QueueService):
     """The plain one and then that for TLS, each with its default port."""
     takes_several_hosts: ClassVar[bool] = False
     takes_path: ClassVar[bool] = False
+    wildcards: ClassVar[Wildcards | None] = None
+    """With None, a subscription matches only the topic that it names."""
+    extra: ClassVar[str | None] = None
+    """For a built-in: the extra that installs its driver."""
 
     url: str
     """The server. It may hold `user:password@`."""
@@ -94,11 +100,21 @@ class BrokerService(QueueService):
                     check()
             except TaskError as error:
                 raise ArgumentError(str(error), argument) from None
+        if self.extra and not self.in_test:
+            require_extra(self.extra, "url")
 
     def check_topic(self, topic: str, *, subscribing: bool = False) -> None:
         super().check_topic(topic)
         if subscribing and not (self.group or self.is_stand_in):
             raise TaskError(f"to subscribe, the service {self.name!r} needs a `group`, such as this config's name")
+        if self.wildcards:
+            self.wildcards.check(topic, subscribing=subscribing)
+
+    def matches(self, pattern: str, topic: str) -> bool:
+        return self.wildcards.overlap(pattern, topic) if self.wildcards else pattern == topic
+
+    def would_deliver_twice(self, first: str, second: str) -> bool:
+        return self.wildcards is not None and self.matches(first, second)
 
     @property
     def starts_at(self) -> StartAt:

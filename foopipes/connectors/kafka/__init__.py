@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import ClassVar, Literal
 
-from foopipes.api import ArgumentError, BrokerClient, BrokerService, TaskError, require_extra
+from foopipes.api import ArgumentError, BrokerClient, BrokerService, TaskError
 
 _TOPIC = re.compile(r"(?!\.\.?\Z)[A-Za-z0-9._-]{1,249}")
 
@@ -24,6 +24,7 @@ class Kafka(BrokerService, names="kafka"):
     """
 
     product: ClassVar[str] = "Kafka"
+    extra: ClassVar[str | None] = "kafka"
     schemes: ClassVar[Mapping[str, int]] = {"kafka": 9092, "kafkas": 9093}
     takes_several_hosts: ClassVar[bool] = True
 
@@ -36,16 +37,11 @@ class Kafka(BrokerService, names="kafka"):
         super().prepare(folder)
         if bool(self.server.user) != bool(self.server.password) or (self.mechanism != "plain" and not self.server.user):
             raise ArgumentError("SASL needs both a user and a password", "url")
-        if not self.in_test:
-            require_extra("kafka", "url")
 
     def check_topic(self, topic: str, *, subscribing: bool = False) -> None:
         super().check_topic(topic, subscribing=subscribing)
         if not _TOPIC.fullmatch(topic):
             raise TaskError(f"a Kafka topic has only letters, digits and . _ -, and no wildcards; {topic!r} is none")
-
-    def matches(self, pattern: str, topic: str) -> bool:
-        return pattern == topic
 
     def client(self, replica: str) -> BrokerClient:
         from foopipes.connectors.kafka.client import KafkaClient

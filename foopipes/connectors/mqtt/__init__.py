@@ -1,12 +1,9 @@
 """The `mqtt` service."""
 
 from collections.abc import Mapping
-from pathlib import Path
 from typing import ClassVar
 
-from foopipes.api import BrokerClient, BrokerService, TaskError, Wildcards, require_extra
-
-_WILDCARDS = Wildcards("/", "+", "#", rest_may_be_empty=True)
+from foopipes.api import BrokerClient, BrokerService, TaskError, Wildcards
 
 
 class Mqtt(BrokerService, names="mqtt"):
@@ -23,16 +20,13 @@ class Mqtt(BrokerService, names="mqtt"):
     """
 
     product: ClassVar[str] = "MQTT"
+    extra: ClassVar[str | None] = "mqtt"
+    wildcards: ClassVar[Wildcards | None] = Wildcards("/", "+", "#", rest_may_be_empty=True)
     schemes: ClassVar[Mapping[str, int]] = {"mqtt": 1883, "mqtts": 8883}
     is_relayed: ClassVar[bool] = True
 
     url: str
     """`mqtt://user:password@host:1883`, or `mqtts://` for TLS."""
-
-    def prepare(self, folder: Path) -> None:
-        super().prepare(folder)
-        if not self.in_test:
-            require_extra("mqtt", "url")
 
     def check_topic(self, topic: str, *, subscribing: bool = False) -> None:
         super().check_topic(topic, subscribing=subscribing)
@@ -41,13 +35,9 @@ class Mqtt(BrokerService, names="mqtt"):
             raise TaskError(f"an MQTT topic cannot hold control characters, as {topic!r} does")
         if any(len(level) > 1 and {"+", "#"} & set(level) for level in levels) or (subscribing and "*" in levels):
             raise TaskError(f"in {topic!r}, a wildcard must be a whole level: + for one, or # for all that follow")
-        _WILDCARDS.check(topic, subscribing=subscribing)
 
     def matches(self, pattern: str, topic: str) -> bool:
-        return pattern.startswith("$") == topic.startswith("$") and _WILDCARDS.overlap(pattern, topic)
-
-    def would_deliver_twice(self, first: str, second: str) -> bool:
-        return self.matches(first, second)
+        return pattern.startswith("$") == topic.startswith("$") and super().matches(pattern, topic)
 
     def client(self, replica: str) -> BrokerClient:
         from foopipes.connectors.mqtt.client import MqttClient

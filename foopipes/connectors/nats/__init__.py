@@ -4,9 +4,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, ClassVar
 
-from foopipes.api import ArgumentError, BrokerClient, BrokerService, Mark, TaskError, Wildcards, require_extra
-
-_WILDCARDS = Wildcards(".", "*", ">", rest_may_be_empty=False)
+from foopipes.api import ArgumentError, BrokerClient, BrokerService, Mark, TaskError, Wildcards
 
 
 class Nats(BrokerService, names="nats"):
@@ -23,6 +21,8 @@ class Nats(BrokerService, names="nats"):
     """
 
     product: ClassVar[str] = "NATS"
+    extra: ClassVar[str | None] = "nats"
+    wildcards: ClassVar[Wildcards | None] = Wildcards(".", "*", ">", rest_may_be_empty=False)
     schemes: ClassVar[Mapping[str, int]] = {"nats": 4222, "tls": 4222}
     takes_several_hosts: ClassVar[bool] = True
 
@@ -38,10 +38,8 @@ class Nats(BrokerService, names="nats"):
     def prepare(self, folder: Path) -> None:
         super().prepare(folder)
         self._credentials = folder / self.credentials.replace("\\", "/") if self.credentials else None
-        if not self.in_test:
-            require_extra("nats", "url")
-            if self._credentials and not self._credentials.is_file():
-                raise ArgumentError(f"there is no file {self.credentials}", "credentials")
+        if self._credentials and not self.in_test and not self._credentials.is_file():
+            raise ArgumentError(f"there is no file {self.credentials}", "credentials")
 
     @property
     def key_files(self) -> Sequence[Path]:
@@ -56,13 +54,6 @@ class Nats(BrokerService, names="nats"):
             raise TaskError(f"in {topic!r}, a wildcard must be a whole word: * for one, or > for all that follow")
         if not subscribing and topic.startswith(("$", "_INBOX.")):
             raise TaskError(f"cannot publish to {topic!r}, which is one of the server's own subjects")
-        _WILDCARDS.check(topic, subscribing=subscribing)
-
-    def matches(self, pattern: str, topic: str) -> bool:
-        return _WILDCARDS.overlap(pattern, topic)
-
-    def would_deliver_twice(self, first: str, second: str) -> bool:
-        return _WILDCARDS.overlap(first, second)
 
     def client(self, replica: str) -> BrokerClient:
         from foopipes.connectors.nats.client import NatsClient

@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator, Callable, Mapping
 from pathlib import Path
 from typing import Any, ClassVar
 
-from foopipes.api import Address, ArgumentError, BrokerClient, BrokerService, Host, Store, TaskError, require_extra
+from foopipes.api import Address, ArgumentError, BrokerClient, BrokerService, Host, Store, TaskError
 
 
 class Redis(Store, BrokerService, names="redis"):
@@ -22,6 +22,7 @@ class Redis(Store, BrokerService, names="redis"):
     """
 
     product: ClassVar[str] = "Redis"
+    extra: ClassVar[str | None] = "redis"
     schemes: ClassVar[Mapping[str, int]] = {"redis": 6379, "rediss": 6379}
     takes_path: ClassVar[bool] = True
     has_headers: ClassVar[bool] = False
@@ -35,16 +36,11 @@ class Redis(Store, BrokerService, names="redis"):
         super().prepare(folder)
         if not (self.server.path.strip("/") or "0").isdecimal():
             raise ArgumentError("the url's path must be the number of a database", "url")
-        if not self.in_test:
-            require_extra("redis", "url")
 
     def check_topic(self, topic: str, *, subscribing: bool = False) -> None:
         super().check_topic(topic, subscribing=subscribing)
         if subscribing and ("*" in topic or "#" in topic.split(".")):
             raise TaskError(f"Redis has no wildcards for streams; in place of {topic!r}, name each one")
-
-    def matches(self, pattern: str, topic: str) -> bool:
-        return pattern == topic
 
     def client(self, replica: str) -> BrokerClient:
         from foopipes.connectors.redis.client import RedisClient
