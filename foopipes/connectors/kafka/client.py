@@ -87,7 +87,7 @@ class KafkaClient(BrokerClient):
                 await self._ask_group(consumer, lambda group: group.commit(offsets=offsets, asynchronous=False))
 
     def reader(self, consumer: Consumer, receiver: Receiver) -> Reader:
-        return KafkaReader(self._settings, consumer, receiver, self._starts.get(consumer.name, {}))
+        return KafkaReader(self._settings, self._partitions, consumer, receiver, self._starts.get(consumer.name, {}))
 
     async def publish(self, records: Sequence[Record]) -> list[Exception | None]:
         if self._producer is None:
@@ -145,10 +145,13 @@ class KafkaClient(BrokerClient):
         done = self._starts.get(consumer.name, {}) | await self._committed(consumer, list(firsts))
         return sum(max(0, ends.get(each, 0) - max(first, done.get(each, 0))) for each, first in firsts.items())
 
-    async def _offsets(self, topics: Sequence[str], which: Any) -> dict[Partition, int]:
+    async def _partitions(self, topics: Sequence[str]) -> list[Partition]:
         described = self._admin.describe_topics(TopicCollection(list(topics)), request_timeout=_ANSWER_SECONDS)
         found = (await self._answers(described)).values()
-        if not (wanted := {TopicPartition(t.name, each.id): which for t in found for each in t.partitions}):
+        return sorted((topic.name, each.id) for topic in found for each in topic.partitions)
+
+    async def _offsets(self, topics: Sequence[str], which: Any) -> dict[Partition, int]:
+        if not (wanted := {TopicPartition(*each): which for each in await self._partitions(topics)}):
             return {}
         options = {"isolation_level": IsolationLevel.READ_COMMITTED, "request_timeout": _ANSWER_SECONDS}
         answers = await self._answers(self._admin.list_offsets(wanted, **options))

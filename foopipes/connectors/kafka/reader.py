@@ -3,14 +3,13 @@
 import asyncio
 import logging
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Coroutine, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any
 
 import confluent_kafka
 from confluent_kafka import KafkaError, KafkaException, TopicPartition
-from confluent_kafka.admin import AdminClient
 
 from foopipes.api import KEY_HEADER, LOCK_SECONDS, Consumer, OutageError, Reader, Receiver, Record, as_shown, stable_id
 from foopipes.connectors.kafka.offsets import Progress
@@ -46,11 +45,13 @@ class KafkaReader(Reader):
     def __init__(
         self,
         settings: Callable[[], dict[str, Any]],
+        partitions_of: Callable[[Sequence[str]], Coroutine[Any, Any, list[Partition]]],
         consumer: Consumer,
         receiver: Receiver,
         starts: Mapping[Partition, int],
     ) -> None:
-        """`starts` are for the partitions in which the group has no offset."""
+        """`partitions_of` gives them sorted. `starts` are for the partitions in which the group has no offset."""
+        self._partitions_of = partitions_of
         self._settings, self._consumer, self._receiver, self._starts = settings, consumer, receiver, starts
         self._loop = asyncio.get_running_loop()
         self._thread = CallThread()
@@ -141,6 +142,9 @@ class KafkaReader(Reader):
         except KafkaException as error:
             self._disconnect()
             raise OutageError(error.args[0].str()) from None
+        except OutageError:  # from `_on_assign`, which then has not taken up its partitions
+            self._disconnect()
+            raise
         return [message for message in messages if message is not None], highs
 
     def _connect(self) -> Any:
@@ -177,9 +181,8 @@ class KafkaReader(Reader):
     def _all_or_none(self, partitions: list[TopicPartition]) -> list[TopicPartition]:
         """The member that is given the first partition reads them all. A rebalance stops everyone first."""
         # If the consumer itself is asked inside a callback, its next callback aborts the process.
-        admin = AdminClient(self._settings())
-        known = {name: admin.list_topics(name, _ANSWER_SECONDS).topics[name] for name in self._consumer.topics}
-        every = [TopicPartition(name, number) for name in sorted(known) for number in sorted(known[name].partitions)]
+        known = asyncio.run_coroutine_threadsafe(self._partitions_of(self._consumer.topics), self._loop).result()
+        every = [TopicPartition(*each) for each in known]
         return every if every and every[0] in partitions else []
 
     def _on_revoke(

@@ -173,7 +173,11 @@ class Unhurried(Inbox):
 async def test_a_reader_that_is_closed_in_the_middle_of_a_rebalance_commits_nothing_unfinished(bus):
     bus.send([{"n": n} for n in range(5)])
     consumer, inboxes = Consumer(bus.name, (bus.incoming,), lock="one"), [Unhurried(), Unhurried()]
-    first, second = (KafkaReader(lambda: dict(bus.server.settings), consumer, inbox, {}) for inbox in inboxes)
+
+    async def partitions_of(topics):
+        return [(topic, number) for topic in topics for number in range(4)]
+
+    first, second = (KafkaReader(bus.server.settings.copy, partitions_of, consumer, inbox, {}) for inbox in inboxes)
 
     async def keep_fetching(reader):
         while True:
