@@ -29,7 +29,7 @@ class StreamBroker(Broker):
         self._joined: set[Consumer] = set()
         self._sources: dict[str, StreamSource] = {}
         self._ends: dict[str, Ends] = {}
-        self._without_ends: set[str] = set()
+        self._awaiting_ends: set[str] = set()
         self._is_up = False
         self._wanted = asyncio.Event()
         self._changed = asyncio.Event()
@@ -37,7 +37,7 @@ class StreamBroker(Broker):
 
     @property
     def problem(self) -> str | None:
-        return self._supervisor.problem or (None if self._is_in_force() else f"connecting to {self._title}")
+        return self._supervisor.problem or (None if self._is_ready() else f"connecting to {self._title}")
 
     async def subscribe(self, subscriptions: Mapping[str, Subscription]) -> None:
         before, group = self._consumers, self._group
@@ -52,7 +52,7 @@ class StreamBroker(Broker):
         await self._settled()
 
     def stop_at_present(self, pipelines: Collection[str]) -> None:
-        self._without_ends.update(self._consumers.keys() & pipelines)
+        self._awaiting_ends.update(self._consumers.keys() & pipelines)
         for pipeline in self._sources.keys() & pipelines:
             self._sources[pipeline].restart()
         self._wanted.set()
@@ -73,7 +73,7 @@ class StreamBroker(Broker):
 
     def source(self, pipeline: str, prefetch: int) -> Source:
         async def prepare() -> tuple[Consumer, Ends | None]:
-            await self._until(lambda: self._is_in_force() and pipeline in self._consumers)
+            await self._until(lambda: self._is_ready() and pipeline in self._consumers)
             return self._consumers[pipeline], self._ends.get(pipeline)
 
         def forget() -> None:
@@ -94,7 +94,7 @@ class StreamBroker(Broker):
 
     async def is_empty(self, pipelines: Collection[str]) -> bool:
         for pipeline in self._consumers.keys() & pipelines:
-            await self._until(self._is_in_force)
+            await self._until(self._is_ready)
             if source := self._sources.get(pipeline):
                 await source.flush()
             consumer = self._consumers[pipeline]
@@ -113,13 +113,13 @@ class StreamBroker(Broker):
             async with asyncio.timeout(_CLOSING_SECONDS):
                 await self._client.close()
 
-    def _is_in_force(self) -> bool:
-        return self._is_up and not self._without_ends and self._joined.issuperset(self._consumers.values())
+    def _is_ready(self) -> bool:
+        return self._is_up and not self._awaiting_ends and self._joined.issuperset(self._consumers.values())
 
     async def _settled(self) -> bool:
         """Waits for the attempt that is under way, and says whether the broker can be used."""
-        await self._until(lambda: self._is_in_force() or self._supervisor.problem_of(_CHECK))
-        return self._is_in_force()
+        await self._until(lambda: self._is_ready() or self._supervisor.problem_of(_CHECK))
+        return self._is_ready()
 
     async def _until(self, condition: Callable[[], object]) -> None:
         while not condition():
@@ -132,7 +132,7 @@ class StreamBroker(Broker):
             try:
                 async with asyncio.timeout(_ANSWER_SECONDS):
                     await self._client.check()
-                await self._put_in_force()
+                await self._join_consumers()
             except Exception as error:
                 self._is_up = False
                 if isinstance(error, TimeoutError):
@@ -144,13 +144,13 @@ class StreamBroker(Broker):
             self._supervisor.recovered(_CHECK)
             await is_set_within(self._wanted, _CHECK_SECONDS)
 
-    async def _put_in_force(self) -> None:
+    async def _join_consumers(self) -> None:
         for consumer in set(self._consumers.values()) - self._joined:
             await self._client.join(consumer)
             self._joined.add(consumer)
-        for pipeline in list(self._without_ends):
+        for pipeline in list(self._awaiting_ends):
             self._ends[pipeline] = await self._client.ends(self._consumers[pipeline])
-            self._without_ends.discard(pipeline)
+            self._awaiting_ends.discard(pipeline)
 
     def _notify(self) -> None:
         self._changed.set()

@@ -19,16 +19,16 @@ class Record(Struct, gc=False):
     """A message as the broker has it."""
 
     id: str
-    """Going out, it is the same if the write is repeated. Coming in, it is the same at each delivery."""
+    """Stays the same when a publish is repeated, and each time that a message is delivered."""
     topic: str
     body: bytes | None
     """None is a tombstone."""
     headers: dict[str, str]
     """The message's key is among them, as `KEY_HEADER`."""
     senders_id: str = ""
-    """What another client called it."""
+    """The id that another client gave the message."""
     problem: str | None = None
-    """Why it cannot be run."""
+    """Why the message could not be read. It then becomes a dead letter."""
 
 
 class Consumer(Struct, frozen=True):
@@ -40,18 +40,18 @@ class Consumer(Struct, frozen=True):
     from_end: tuple[str, ...] = ()
     """The topics whose earlier messages a new consumer leaves."""
     lock: str | None = None
-    """If it has one, only one replica reads, and so must be given everything, in order."""
+    """With a lock, one replica at a time reads, and it must be given every message in order."""
 
 
 class Receiver(Protocol):
-    """Where a reader puts what it fetches."""
+    """Where a reader puts what it fetches. A receipt is whatever the reader needs to acknowledge a message."""
 
     is_ordered: bool
     """Whether an earlier process's unfinished messages must come before any others."""
     behind: set[Hashable]
-    """The reader keeps here the partitions of which the broker has more. Event time waits for them."""
+    """The partitions that have unfetched messages. The reader keeps it current, so that windows wait for them."""
     ended: set[Hashable]
-    """Partitions of which no more is wanted."""
+    """The partitions to stop fetching, since `--until-idle` has reached their end."""
     notes: Notes | None
     """For a relayed service: its value passes from each reader to the next."""
 
@@ -62,7 +62,7 @@ class Receiver(Protocol):
         """The receipts of all that is not finished, oldest first."""
 
     async def revoke(self, is_lost: Callable[[Hashable], bool]) -> list[Any]:
-        """Lets the runs of these partitions end, for a while. Gives `held`, and then forgets those of it."""
+        """Gives the runs of the lost partitions time to end. Returns `held`, and then forgets their messages."""
 
 
 class Reader(ABC):
@@ -70,7 +70,7 @@ class Reader(ABC):
 
     @abstractmethod
     async def fetch(self, most: int) -> None:
-        """Puts about this many at most, and returns within a few seconds. With 0 it only shows a sign of life."""
+        """Puts up to about `most` records, and returns within a few seconds. With 0 it only keeps its session alive."""
 
     @abstractmethod
     async def acknowledge(self, receipts: Sequence[Any]) -> None: ...
@@ -100,7 +100,8 @@ class BrokerClient(ABC):
         """As `Sink.write`: None is the broker's confirmation."""
 
     @abstractmethod
-    async def ends(self, consumer: Consumer) -> Ends: ...
+    async def ends(self, consumer: Consumer) -> Ends:
+        """Where the consumer's partitions end now, which is where `--until-idle` stops."""
 
     @abstractmethod
     async def lag(self, consumer: Consumer) -> int:
@@ -108,14 +109,14 @@ class BrokerClient(ABC):
 
     @abstractmethod
     async def has_reached(self, consumer: Consumer, ends: Ends) -> bool:
-        """Whether all before these is acknowledged."""
+        """Whether every message before these ends is acknowledged."""
 
     async def lock(self, name: str) -> bool:
-        """Takes or renews it for `LOCK_SECONDS`. A reader may instead see to `Consumer.lock` itself."""
+        """Takes or renews the lock for `LOCK_SECONDS`. Not needed if the reader honours `Consumer.lock` itself."""
         return True
 
     async def unlock(self, name: str) -> None:  # noqa: B027
-        """If this process holds it."""
+        """Releases the lock, if this process holds it."""
 
     @abstractmethod
     async def close(self) -> None: ...

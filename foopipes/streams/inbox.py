@@ -37,7 +37,7 @@ class Inbox(Source):
         self.ends: Ends | None = None
         """Where to stop, when running until idle."""
         self.finished: list[Tag] = []
-        """Those that the broker has yet to hear of."""
+        """Finished messages whose acknowledgements have not been sent yet."""
         self.has_finished = asyncio.Event()
         self._prefetch = prefetch
         self._tags: dict[str, Tag] = {}
@@ -97,7 +97,7 @@ class Inbox(Source):
         return (self.behind - self.ended) | {delivery.partition for delivery in self._buffer}
 
     def note_acknowledged(self, count: int) -> None:
-        """Of the first that were finished. Until now, a second delivery of one was known for what it is."""
+        """Forgets the first `count` finished messages. They were kept so that `put` would ignore a redelivery."""
         for tag in self.finished[:count]:
             if self._tags.get(tag.id) is tag:
                 del self._tags[tag.id]
@@ -125,7 +125,7 @@ class Inbox(Source):
         self.on_overtaken(is_affected)
 
     def forget(self, is_lost: Callable[[Hashable], bool]) -> list[Any]:
-        """Later acknowledgements of these are ignored. Gives what was held until now."""
+        """Drops the lost partitions, and ignores their later acknowledgements. Returns `held` as it was before."""
         unfinished = self.held()
         self._tags = {id_: tag for id_, tag in self._tags.items() if tag.is_finished or not is_lost(tag.partition)}
         self.behind -= set(filter(is_lost, self.behind))

@@ -22,7 +22,7 @@ class Locks:
 
     @asynccontextmanager
     async def hold(self, name: str) -> AsyncIterator[Callable[[], Awaitable[None]]]:
-        """Waits for it. What it gives keeps it renewed, and returns once another replica may have it."""
+        """Waits for the lock. Yields a function that renews it, and returns once another replica may have it."""
         self._users[name] += 1
         try:
             while not await self._supervisor.retry_forever(f"take the lock {name!r}", lambda: self._client.lock(name)):

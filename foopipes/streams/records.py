@@ -42,7 +42,7 @@ def to_record(packet: Packet) -> Record:
 
 
 def to_delivery(record: Record, tag: Any, partition: Hashable) -> Delivery:
-    """Never fails. It takes the record's headers for its own."""
+    """Never fails. The record's headers are changed and reused, to save a copy."""
     headers, body = record.headers, b"null" if record.body is None else record.body
     stamp, context = headers.pop(STAMP, ""), headers.pop(CONTEXT, None)
     match stamp.split(" ", 4):

@@ -147,7 +147,7 @@ class BrokerService(QueueService):
 
 
 async def _replica_of(host: Host) -> str:
-    """A copy of the data folder is another replica."""
+    """The host and the path are part of the name, so that a copy of the data folder counts as another replica."""
     documents, address = host.data.documents("brokers:identity"), Address("folder")
     if (folder := await documents.get(address)) is MISSING:
         documents.put(address, folder := new_id())  # not awaited: the disk may be full

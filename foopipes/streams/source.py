@@ -49,7 +49,7 @@ class StreamSource(Inbox):
                 self.note_acknowledged(len(receipts))
 
     async def flush(self) -> None:
-        await _briefly(self._send_acks())
+        await _best_effort(self._send_acks())
 
     async def close(self) -> None:
         self._on_close()
@@ -92,7 +92,7 @@ class StreamSource(Inbox):
         await asyncio.wait(work)
         await self.flush()
         await self.let_runs_end(_all, 0)
-        await _briefly(reader.close(self.forget(_all)))
+        await _best_effort(reader.close(self.forget(_all)))
         self._reader = None
 
     async def _repeat(self, what: str, step: Callable[[], Awaitable[None]]) -> None:
@@ -125,7 +125,7 @@ def _is_cancelled() -> bool:
     return bool(task and task.cancelling())
 
 
-async def _briefly(work: Awaitable[None]) -> None:
+async def _best_effort(work: Awaitable[None]) -> None:
     with suppress(OutageError, TimeoutError):
         async with asyncio.timeout(_CLOSING_SECONDS):
             await work

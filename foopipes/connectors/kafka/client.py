@@ -181,7 +181,7 @@ class KafkaClient(BrokerClient):
             raise OutageError(self._last_error or error.args[0].str()) from None
 
     async def _answers(self, futures: dict[Any, Future[Any]]) -> dict[Any, Any]:
-        """Without those about topics that do not exist."""
+        """Waits for the admin client's answers, and leaves out those about topics that do not exist."""
         self._asked = {future for future in self._asked if not future.done()} | set(futures.values())
         waiting = asyncio.gather(*map(asyncio.wrap_future, futures.values()), return_exceptions=True)
         answers = dict(zip(futures, await asyncio.shield(waiting), strict=True))

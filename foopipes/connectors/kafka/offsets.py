@@ -37,7 +37,7 @@ class Progress:
         return not self._inherited or (self._inherited[0] == offset and self._inherited.popleft() == offset)
 
     def reach(self, offset: int) -> None:
-        """There is no message before it that has not been fetched."""
+        """Notes that every message before this offset has been fetched."""
         if self.position is not None and offset < self.position:  # the log was cut back, or made anew
             self._inherited.clear()
         while self._inherited and self._inherited[0] < offset:

@@ -148,6 +148,7 @@ class KafkaReader(Reader):
         return [message for message in messages if message is not None], highs
 
     def _connect(self) -> Any:
+        # With `range`, every member stops before any is given partitions, so two never hold the lock at once.
         strategy = "range" if self._consumer.lock else "cooperative-sticky"
         group = {"group.id": self._consumer.name, "partition.assignment.strategy": strategy}
         self._kafka = kafka = confluent_kafka.Consumer(self._settings() | _SETTINGS | group)
@@ -179,7 +180,7 @@ class KafkaReader(Reader):
         asyncio.run_coroutine_threadsafe(self._take_over(assigned), self._loop).result()
 
     def _all_or_none(self, partitions: list[TopicPartition]) -> list[TopicPartition]:
-        """The member that is given the first partition reads them all. A rebalance stops everyone first."""
+        """The consumer's lock: the member that is given the first partition reads them all, and the others none."""
         # If the consumer itself is asked inside a callback, its next callback aborts the process.
         known = asyncio.run_coroutine_threadsafe(self._partitions_of(self._consumer.topics), self._loop).result()
         every = [TopicPartition(*each) for each in known]
@@ -212,7 +213,11 @@ class KafkaReader(Reader):
         if not refusals:
             for _, progress, saved in commits:
                 progress.committed = saved
-        elif refusals[0].code() not in (*_REBALANCING, *_NO_TOPIC, KafkaError._ASSIGNMENT_LOST):  # or it comes later
+        elif refusals[0].code() not in (
+            *_REBALANCING,
+            *_NO_TOPIC,
+            KafkaError._ASSIGNMENT_LOST,
+        ):  # the next commit retries
             raise OutageError(refusals[0].str())
 
 

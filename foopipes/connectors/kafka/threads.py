@@ -18,7 +18,7 @@ class CallThread:
         threading.Thread(target=self._work, name="kafka", daemon=True).start()
 
     async def call(self, function: Callable[[], T], *, is_last: bool = False) -> T:
-        """The last is made even if its caller stops waiting."""
+        """With `is_last`, the call is made even if its caller is cancelled, and then the thread ends."""
         future: Future[T] = Future()
         self._calls.put((function, future))
         if is_last:

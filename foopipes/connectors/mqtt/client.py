@@ -38,7 +38,7 @@ _IDLE_SECONDS = 2
 _TURN_SECONDS = 3
 _MOST_UNCONFIRMED = 1000
 _FRAMING_BYTES = 32
-_PASSING = (0x80, 0x83, 0x97)  # unspecified, the server's own, and over quota
+_TRANSIENT = (0x80, 0x83, 0x97)  # unspecified, the server's own, and over quota
 
 
 class MqttClient(BrokerClient):
@@ -77,7 +77,7 @@ class MqttClient(BrokerClient):
         async def confirm_first() -> None:
             index, expected = sent[0]
             if (reason := await session.answer(expected)).is_failure:
-                kind = OutageError if reason.value in _PASSING else TaskError
+                kind = OutageError if reason.value in _TRANSIENT else TaskError
                 outcomes[index] = kind(f"the broker does not take the message to {records[index].topic!r}: {reason}")
             sent.popleft()
 

@@ -72,7 +72,7 @@ class NatsClient(BrokerClient):
 
     async def publish(self, records: Sequence[Record]) -> list[Exception | None]:
         async with self._publishing:
-            with self._link.explained():
+            with self._link.errors_as_outages():
                 return await self._publish(records)
 
     async def _publish(self, records: Sequence[Record]) -> list[Exception | None]:
@@ -106,7 +106,7 @@ class NatsClient(BrokerClient):
         return outcomes
 
     async def _hear(self, answer: Msg) -> None:
-        if answer.data and not answer.data.startswith(b"{"):  # a plain subscriber's
+        if answer.data and not answer.data.startswith(b"{"):  # a reply from a plain subscriber, not from JetStream
             return
         if (index := self._awaited.pop(answer.subject, None)) is None:
             return
@@ -126,7 +126,8 @@ class NatsClient(BrokerClient):
         return ends
 
     async def lag(self, consumer: Consumer) -> int:
-        return sum([_waiting(await declare(self._link, each)) for each in await durables_of(self._link, consumer)])
+        states = [await declare(self._link, durable) for durable in await durables_of(self._link, consumer)]
+        return sum(int(state["num_pending"] + state["num_ack_pending"]) for state in states)
 
     async def has_reached(self, consumer: Consumer, ends: Ends) -> bool:
         reader = self._readers.get(consumer.name)
@@ -141,7 +142,7 @@ class NatsClient(BrokerClient):
 
     async def lock(self, name: str) -> bool:
         async with self._locking:
-            with self._link.explained(), suppress(js_errors.KeyWrongLastSequenceError):
+            with self._link.errors_as_outages(), suppress(js_errors.KeyWrongLastSequenceError):
                 bucket, key = await self._bucket(), stable_id(name)
                 try:
                     if (entry := await bucket.get(key)).value != self._replica:
@@ -154,7 +155,7 @@ class NatsClient(BrokerClient):
 
     async def unlock(self, name: str) -> None:
         async with self._locking:
-            with self._link.explained():
+            with self._link.errors_as_outages():
                 bucket, key = await self._bucket(), stable_id(name)
                 if (entry := await bucket.get(key)).value == self._replica:
                     await bucket.delete(key, entry.revision)
@@ -168,10 +169,6 @@ class NatsClient(BrokerClient):
             return await jetstream.key_value(_LOCKS)
         except js_errors.BucketNotFoundError:
             return await jetstream.create_key_value(bucket=_LOCKS, ttl=LOCK_SECONDS)
-
-
-def _waiting(state: Any) -> int:
-    return int(state["num_pending"] + state["num_ack_pending"])
 
 
 def _refusal(headers: dict[str, str], body: bytes, most: int) -> TaskError | None:

@@ -34,7 +34,7 @@ class Link:
 
     async def check(self) -> None:
         try:
-            with self.explained():
+            with self.errors_as_outages():
                 if not (self._nats and self._nats.is_connected):
                     await self._connect()
                 await self.nats.flush(ANSWER_SECONDS)
@@ -44,13 +44,14 @@ class Link:
 
     async def close(self) -> None:
         nats, self._nats = self._nats, None
-        with suppress(Exception):  # it may never have been open
-            async with asyncio.timeout(1):
-                await (nats.close() if nats else asyncio.sleep(0))
+        if nats:
+            with suppress(Exception):  # it may never have been open
+                async with asyncio.timeout(1):
+                    await nats.close()
 
     async def ask(self, operation: str, request: Any = None) -> Any:
-        """None if what it names does not exist."""
-        with self.explained():
+        """Calls JetStream's API. Returns None if the stream, consumer or message does not exist."""
+        with self.errors_as_outages():
             body = b"" if request is None else dump_json(request)
             answer = decode_json((await self.nats.request(f"$JS.API.{operation}", body, ANSWER_SECONDS)).data)
         if (error := answer.get("error")) and error["code"] != _NOT_FOUND:
@@ -61,7 +62,7 @@ class Link:
         return list((await self.ask("STREAM.NAMES", {"subject": subject}))["streams"] or ())
 
     @contextmanager
-    def explained(self) -> Iterator[None]:
+    def errors_as_outages(self) -> Iterator[None]:
         try:
             yield
         except errors.NoRespondersError:

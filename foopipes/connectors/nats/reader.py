@@ -4,7 +4,6 @@ import asyncio
 import logging
 import re
 from collections.abc import Hashable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -62,7 +61,7 @@ async def durables_of(link: Link, consumer: Consumer) -> list[Durable]:
 
 
 async def declare(link: Link, durable: Durable, *, from_end: bool = False) -> Any:
-    """Gives its state. One that exists keeps its place, and gets our settings."""
+    """Makes the consumer if need be, and returns its state. One that exists keeps its place and gets our settings."""
     found = await link.ask(f"CONSUMER.INFO.{durable.path}")
     if found and _SETTINGS.items() <= found["config"].items():
         return found
@@ -93,7 +92,7 @@ class NatsReader(Reader):
         self._look_at = 0.0
 
     async def fetch(self, most: int) -> None:
-        with self._link.explained():
+        with self._link.errors_as_outages():
             if self._nats is not self._link.nats:
                 self._nats, self._pulls, self._look_at = self._link.nats, {}, 0
             if self._time() >= self._look_at:
@@ -116,7 +115,7 @@ class NatsReader(Reader):
         await self._answer(receipts, b"+WPI")
 
     async def close(self, unfinished: Sequence[Any]) -> None:
-        with self._link.explained():
+        with self._link.errors_as_outages():
             for pull in self._pulls.values():
                 await self._leave(pull)
         await self._answer([*unfinished, *(m.reply for pull in self._pulls.values() for m in pull.arrived)], b"-NAK")
@@ -125,7 +124,7 @@ class NatsReader(Reader):
         return sum(f".{durable.path}." in reply and _sequence(reply) >= start for reply in self._receiver.held())
 
     async def _answer(self, receipts: Sequence[str], word: bytes) -> None:
-        with self._link.explained():
+        with self._link.errors_as_outages():
             nats = self._link.nats
             for reply in receipts:
                 await nats.publish(reply, word)
@@ -184,8 +183,7 @@ class NatsReader(Reader):
 
     async def _leave(self, pull: _Pull) -> None:
         if pull.subscription and self._nats and self._nats.is_connected:
-            with suppress(OutageError):
-                await pull.subscription.drain()
+            await pull.subscription.drain()
 
     def _put(self, partition: Hashable, message: Msg) -> None:
         stream, sequence, time, pending = _about(message.reply)

@@ -13,8 +13,13 @@ from foopipes.api import BrokerService, OutageError
 Command = tuple[Any, ...]
 
 _ANSWER_SECONDS = 5
-_PASSING = (exceptions.OutOfMemoryError, exceptions.ReadOnlyError, exceptions.TryAgainError, exceptions.MasterDownError)
-_PASSING_WORDS = ("MISCONF", "BUSY ", "NOREPLICAS")
+_TRANSIENT = (
+    exceptions.OutOfMemoryError,
+    exceptions.ReadOnlyError,
+    exceptions.TryAgainError,
+    exceptions.MasterDownError,
+)
+_TRANSIENT_WORDS = ("MISCONF", "BUSY ", "NOREPLICAS")
 
 
 class Link:
@@ -31,7 +36,7 @@ class Link:
         return answer
 
     async def call_all(self, commands: Sequence[Command]) -> list[Any]:
-        """A command's refusal is its answer: an `OutageError` if that may pass."""
+        """A refused command has an exception as its answer, which is an `OutageError` if a retry may succeed."""
         connection = self._idle.pop() if self._idle else await self._connection()
         try:
             await connection.send_packed_command(b"".join(map(hiredis.pack_command, commands)), check_health=False)
@@ -70,5 +75,5 @@ async def _answer(connection: Connection) -> Any:
     try:
         return await connection.read_response()
     except exceptions.ResponseError as error:
-        is_passing = isinstance(error, _PASSING) or str(error).startswith(_PASSING_WORDS)
-        return OutageError(str(error)) if is_passing else error
+        is_transient = isinstance(error, _TRANSIENT) or str(error).startswith(_TRANSIENT_WORDS)
+        return OutageError(str(error)) if is_transient else error

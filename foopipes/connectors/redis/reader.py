@@ -73,12 +73,12 @@ class RedisReader(Reader):
         await self._for_streams(receipts, lambda stream, ids: ("XCLAIM", stream, *self._member, 0, *ids, "JUSTID"))
 
     async def close(self, unfinished: Sequence[Any]) -> None:
-        """They are made to look long forsaken, so that another replica claims them at once."""
-        forsaken = "IDLE", _DEAD_MILLISECONDS, "JUSTID"
-        await self._for_streams(unfinished, lambda stream, ids: ("XCLAIM", stream, *self._member, 0, *ids, *forsaken))
+        """Marks the entries as long idle, so that another replica claims them at once."""
+        long_idle = "IDLE", _DEAD_MILLISECONDS, "JUSTID"
+        await self._for_streams(unfinished, lambda stream, ids: ("XCLAIM", stream, *self._member, 0, *ids, *long_idle))
 
     async def _claim(self, most: int) -> None:
-        """With the lock, it takes everything. Either way, what it claims is then read as its own."""
+        """Claims idle entries, or all pending ones when recovering with the lock. `_read` then fetches them."""
         if self._must_recover:
             await make_groups(self._link, self._consumer)
             self._own = dict.fromkeys(self._consumer.topics, b"0")
