@@ -40,6 +40,6 @@ class PostgresArchive(RunArchive):
         return [content for (content,) in await self._database.query(_FIND, list(labels), most)]
 
     async def trim(self, before: float, size: int) -> None:
-        [(last,)] = await self._database.query(_LAST_TO_GO, before, size, patience=120)
+        [(last,)] = await self._database.query(_LAST_TO_GO, before, size, timeout=120)
         while last is not None and await self._database.query(_DELETE, last):
             pass

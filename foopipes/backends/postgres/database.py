@@ -13,7 +13,7 @@ from foopipes.backends.postgres.schema import upgrade
 T = TypeVar("T")
 
 _CONNECTIONS = 4
-_PATIENCE_SECONDS = 30
+_TIMEOUT_SECONDS = 30
 # A queue's tables change too fast for the planner's statistics, and every statement here has an index made for it.
 _BEGIN = """
     begin isolation level read committed;
@@ -36,7 +36,7 @@ class Session:
 
 @dataclass
 class _Slot:
-    """It numbers its transactions, so that after a lost connection the server can tell whether one was committed."""
+    """Numbers its transactions, so that after a lost connection the server can tell whether one was committed."""
 
     id: str = field(default_factory=new_id)
     number: int = 0
@@ -60,13 +60,13 @@ class Database:
         settings = {"application_name": f"foopipes {self.member}"}
         connection = await self._endpoint.connect(statement_cache_size=0, server_settings=settings)
         session = Session(connection, self.schema)
-        async with watching(session, _PATIENCE_SECONDS):
+        async with guarded(session, _TIMEOUT_SECONDS):
             await upgrade(connection, self.schema)
         return session
 
-    async def query(self, sql: str, *values: Any, patience: float = _PATIENCE_SECONDS) -> list[Any]:
+    async def query(self, sql: str, *values: Any, timeout: float = _TIMEOUT_SECONDS) -> list[Any]:
         """For a statement that is safe to repeat."""
-        return await self._in_a_slot(lambda _, session: session.fetch(sql, *values), patience)
+        return await self._in_a_slot(lambda _, session: session.fetch(sql, *values), timeout)
 
     async def transact(self, work: Callable[[Session], Awaitable[T]], *, durable: bool = True, size: int = 0) -> T:
         """Gives the result of the attempt that was committed. Unless `durable`, the server's crash may undo it."""
@@ -80,7 +80,7 @@ class Database:
             await session.connection.execute("commit")
             return results[0]
 
-        return await self._in_a_slot(attempt, _PATIENCE_SECONDS + size / limits.MIB)
+        return await self._in_a_slot(attempt, _TIMEOUT_SECONDS + size / limits.MIB)
 
     async def close(self) -> None:
         await self.supervisor.close()
@@ -88,20 +88,20 @@ class Database:
             if slot.session:
                 slot.session.connection.terminate()
 
-    async def _in_a_slot(self, work: Callable[[_Slot, Session], Awaitable[T]], patience: float) -> T:
+    async def _in_a_slot(self, work: Callable[[_Slot, Session], Awaitable[T]], timeout: float) -> T:
         slot = await self._free.get()
         slot.number += 1
         try:
-            return await self.supervisor.retry_forever("", partial(self._attempt, slot, work, patience))
+            return await self.supervisor.retry_forever("", partial(self._attempt, slot, work, timeout))
         finally:
             self._free.put_nowait(slot)
 
-    async def _attempt(self, slot: _Slot, work: Callable[[_Slot, Session], Awaitable[T]], patience: float) -> T:
+    async def _attempt(self, slot: _Slot, work: Callable[[_Slot, Session], Awaitable[T]], timeout: float) -> T:
         while True:
             if not slot.session or slot.session.connection.is_closed():
                 slot.session = await self.connect()
             with suppress(_Conflict):
-                async with watching(slot.session, patience):
+                async with guarded(slot.session, timeout):
                     return await work(slot, slot.session)
 
 
@@ -110,10 +110,10 @@ class _Conflict(OutageError):
 
 
 @asynccontextmanager
-async def watching(session: Session, patience: float) -> AsyncIterator[None]:
+async def guarded(session: Session, timeout: float) -> AsyncIterator[None]:
     """Any failure ends the connection. The server's is an `OutageError`, since these tables refuse no data."""
     try:
-        async with asyncio.timeout(patience):
+        async with asyncio.timeout(timeout):
             yield
     except BaseException as error:
         failure = postgres_failure(error, session.connection) if isinstance(error, Exception) else None

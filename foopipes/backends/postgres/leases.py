@@ -64,11 +64,11 @@ class Leases:
             if (lease := await self._acquire(name, wait)) is None:
                 yield None
                 return
-            self._membership.on_doubt.add(lease.is_lost.set)
+            self._membership.on_trust_lost.add(lease.is_lost.set)
             try:
                 yield lease
             finally:
-                self._membership.on_doubt.discard(lease.is_lost.set)
+                self._membership.on_trust_lost.discard(lease.is_lost.set)
         finally:
             releasing = self._database.supervisor.spawn(self._release(name))
             if not self._database.supervisor.problem:
@@ -77,16 +77,16 @@ class Leases:
     async def _acquire(self, name: str, wait: bool) -> _Held | None:
         while True:
             await self._membership.trusted.wait()
-            freed, doubts = self._freed, self._membership.doubts
+            freed, trust_losses = self._freed, self._membership.trust_losses
             found = await self._database.query(ACQUIRE, name, self._database.member)
-            if doubts != self._membership.doubts:
+            if trust_losses != self._membership.trust_losses:
                 continue
             if found or not wait:
                 return _Held(self._database, name, found[0][0]) if found else None
             await freed.wait()
 
     async def _release(self, name: str) -> None:
-        """The next holder in this process waits for it, or it could release that one's lease."""
+        """The next holder in this process waits until this ends, or a late release would free its lease."""
         try:
             await self._database.transact(lambda session: release(session, name, self._database.member))
         finally:

@@ -8,7 +8,7 @@ from contextlib import suppress
 from typing import Any, Protocol
 
 from foopipes.api import OutageError, is_set_within, new_id
-from foopipes.backends.postgres.database import Database, Session, watching
+from foopipes.backends.postgres.database import Database, Session, guarded
 
 log = logging.getLogger(__name__)
 
@@ -21,7 +21,7 @@ _PROCESS = f"{os.getpid()} {new_id()}"
 _LEAVING_SECONDS = 2
 _JOINING = "stay in the group"
 
-# It also looks for what a notification tells of, since those are lost with a connection, and behind a pooler.
+# The heartbeat also polls for what notifications announce, since they are lost with a connection or behind a pooler.
 _BEAT = """
     insert into {0}.members (id, folder, process, expires) values ($1, $2, $3, now() + $4 * interval '1 second')
     on conflict (id) do update set expires = excluded.expires
@@ -53,20 +53,21 @@ class Membership:
         """Set while no other replica can have taken what this one holds."""
         self.tried = asyncio.Event()
         """Set once the first attempt to join is over."""
-        self.on_doubt: set[Callable[[], None]] = set()
-        self.doubts = 0
+        self.on_trust_lost: set[Callable[[], None]] = set()
+        self.trust_losses = 0
+        """If it changes during a claim, another replica may since have taken what was claimed."""
         self.has_peers = False
         self._database = database
         self._folder = folder
         self._listener = listener
         self._revision: int | None = None
-        self._doubting: asyncio.TimerHandle | None = None
+        self._trust_timer: asyncio.TimerHandle | None = None
         self._task = database.supervisor.keep_running(_JOINING, self._stay)
 
     async def leave(self) -> None:
         self._task.cancel()
-        if self._doubting:
-            self._doubting.cancel()
+        if self._trust_timer:
+            self._trust_timer.cancel()
         if self.trusted.is_set() and not self._database.supervisor.problem:
             with suppress(TimeoutError):
                 async with asyncio.timeout(_LEAVING_SECONDS):
@@ -77,11 +78,11 @@ class Membership:
             session, lost = await self._database.connect(), asyncio.Event()
             session.connection.add_termination_listener(lambda _: lost.set())
             try:
-                async with watching(session, EXPIRY_SECONDS):
+                async with guarded(session, EXPIRY_SECONDS):
                     await session.connection.add_listener(self._database.schema, self._notified)
                 joined = asyncio.get_running_loop().time()
                 while True:
-                    async with watching(session, EXPIRY_SECONDS / 2):
+                    async with guarded(session, EXPIRY_SECONDS / 2):
                         await self._beat(session, joined)
                     if await is_set_within(lost, BEAT_SECONDS):
                         raise OutageError("the connection was lost")
@@ -97,7 +98,7 @@ class Membership:
         was_removed = found["is_new"] and self._revision is not None
         self.has_peers = found["has_peers"] or was_removed
         if was_removed:
-            self._doubt()
+            self._lose_trust()
         if found["is_new"]:
             await notify(session, [_JOINED + self._database.member])
         # After the server's own outage everyone has expired, and the others get a moment to come back.
@@ -110,9 +111,9 @@ class Membership:
         if gone:
             await session.fetch(_DISCONNECT, [f"foopipes {member}" for member in gone])
             await session.fetch(_REMOVE, gone, replaced)
-        if self._doubting:
-            self._doubting.cancel()
-        self._doubting = loop.call_at(sent + EXPIRY_SECONDS - 2 * BEAT_SECONDS, self._doubt)
+        if self._trust_timer:
+            self._trust_timer.cancel()
+        self._trust_timer = loop.call_at(sent + EXPIRY_SECONDS - 2 * BEAT_SECONDS, self._lose_trust)
         self.trusted.set()
         self.tried.set()
         self._database.supervisor.recovered(_JOINING)
@@ -129,10 +130,10 @@ class Membership:
             self._revision = found["revision"]
             hear(SETTINGS, "")
 
-    def _doubt(self) -> None:
+    def _lose_trust(self) -> None:
         self.trusted.clear()
-        self.doubts += 1
-        for callback in list(self.on_doubt):
+        self.trust_losses += 1
+        for callback in list(self.on_trust_lost):
             callback()
 
     def _notified(self, _connection: Any, _pid: int, _channel: str, payload: str) -> None:

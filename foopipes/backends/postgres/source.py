@@ -55,7 +55,7 @@ class PostgresSource(Source):
         self._changed = asyncio.Event()
         self._claiming: asyncio.Task[None] | None = None
         shared.open[pipeline] = self
-        shared.membership.on_doubt.add(self._revoke)
+        shared.membership.on_trust_lost.add(self._revoke)
 
     def wake(self, *, for_a_lease: bool = False) -> None:
         """While another replica has the lock, only a lease that was freed matters."""
@@ -77,18 +77,18 @@ class PostgresSource(Source):
         self._shared.writes.ack(tag)
 
     async def flush(self) -> None:
-        await self._briefly(self._database.supervisor.spawn(self._shared.writes.catch_up()))
+        await self._wait_unless_down(self._database.supervisor.spawn(self._shared.writes.catch_up()))
 
     async def close(self) -> None:
         self._is_closed = True
         self._ahead.clear()
-        self._shared.membership.on_doubt.discard(self._revoke)
+        self._shared.membership.on_trust_lost.discard(self._revoke)
         if self._shared.open.get(self._pipeline) is self:
             del self._shared.open[self._pipeline]
-        await self._briefly(self._database.supervisor.spawn(self._hand_back_all()))
+        await self._wait_unless_down(self._database.supervisor.spawn(self._hand_back_all()))
 
-    async def _briefly(self, work: asyncio.Task[None]) -> None:
-        """It goes on by itself if the server is down."""
+    async def _wait_unless_down(self, work: asyncio.Task[None]) -> None:
+        """Waits a few seconds, or not at all if the server is down. The work goes on in the background."""
         await asyncio.wait([work], timeout=0 if self._database.supervisor.problem else _FLUSH_SECONDS)
 
     async def _claim(self, most: int) -> None:
@@ -99,13 +99,13 @@ class PostgresSource(Source):
             async with self._turn:
                 if self._is_closed:
                     return
-                self._may_have_more, doubts, claim = False, membership.doubts, random.getrandbits(63)
+                self._may_have_more, trust_losses, claim = False, membership.trust_losses, random.getrandbits(63)
                 rows = await self._database.transact(partial(self._take, most, claim), durable=False)
                 self._is_standby = rows is None
                 if rows and (len(rows) == most or len(rows) < rows[0][2]):
                     self._may_have_more = True
                 deliveries = [unpack_record(Tag(self._pipeline, row[0], claim), row[1]) for row in sorted(rows or ())]
-                if doubts != membership.doubts:
+                if trust_losses != membership.trust_losses:
                     await self._give_back([delivery.tag for delivery in deliveries])
                 elif not self._is_closed:
                     self._ahead += deliveries
@@ -114,7 +114,7 @@ class PostgresSource(Source):
             self._changed.set()
 
     async def _take(self, most: int, claim: int, session: Session) -> list[tuple[int, bytes, int]] | None:
-        """None if another replica has the lock."""
+        """Claims messages. Returns None if another replica has the lock."""
         member = self._database.member
         if self.lock and not await session.fetch(ACQUIRE, self.lock, member):
             return None

@@ -9,7 +9,7 @@ from foopipes.backends.postgres.membership import MESSAGES, Membership, notify
 from foopipes.backends.postgres.writes import Writes
 
 _LOOK_SECONDS = 5.0
-"""For deferred messages whose publisher has gone."""
+"""How often to poll, which finds the deferred messages of a replica that has gone."""
 _SHORTEST_SLEEP = 0.01
 _PURGE_SECONDS = 60.0
 _VACUUM_AFTER = 20_000
@@ -45,7 +45,7 @@ class Upkeep:
         database.supervisor.keep_running("clear away what is over", self._tidy)
 
     def expect(self, seconds: float) -> None:
-        """A message that is due so soon has been committed."""
+        """Wakes the release loop if a message that was just deferred by `seconds` is due before its next poll."""
         if self._loop.time() + seconds < self._wakes_at:
             self._sooner.set()
 
@@ -71,7 +71,7 @@ class Upkeep:
             await asyncio.sleep(_LOOK_SECONDS)
             if self._writes.forgotten - vacuumed >= _VACUUM_AFTER:
                 vacuumed, began = self._writes.forgotten, self._loop.time()
-                await self._database.query("vacuum (skip_locked, truncate false) {0}.messages", patience=3600)
+                await self._database.query("vacuum (skip_locked, truncate false) {0}.messages", timeout=3600)
                 await asyncio.sleep(5 * (self._loop.time() - began))  # it takes longer with a large backlog
             if self._loop.time() >= purge_at:
                 while len(await self._database.query(_PURGE)) == _PAGE:

@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 
 from msgspec import Struct
 
-from foopipes.api import MISSING, Address, Batcher, Change, Item, TaskError, decode_json, pack_body
+from foopipes.api import MISSING, Address, Batcher, Change, Item, TaskError, decode_json, limits, pack_body
 from foopipes.backends.postgres.database import Database, Session
 from foopipes.backends.postgres.membership import MESSAGES, REPLY, SETTINGS, notify
 
 _MOST_OPERATIONS = 4096
-_STATEMENT_BYTES = 32 * 2**20
+_STATEMENT_BYTES = 32 * limits.MIB
 _STATEMENT_ROWS = 10_000
 
 _TAGS = "unnest($1::text[], $2::bigint[], $3::bigint[]) given (pipeline, position, claim)"
@@ -56,12 +56,13 @@ class Tag(NamedTuple):
     pipeline: str
     position: int
     claim: int
-    """Another for each delivery, so that it fences off whoever had the message before."""
+    """The fencing token. It is new for each delivery, so whoever had the message before cannot commit."""
 
 
 class Place(NamedTuple):
     id: bytes
     shelf: bytes
+    """A digest of the store, the index and the data type. Keys are listed by it."""
     key: bytes
 
 
@@ -108,8 +109,9 @@ class Operation(Struct):
     settles: Tag | None = None
     """The operation is refused unless this delivery still stands."""
     rest: bytes | None = None
-    """What takes that message's place."""
+    """A record that replaces the settled message, which is otherwise deleted."""
     is_setting: bool = False
+    """Whether to tell the other replicas that the shared settings have changed."""
     acks: Sequence[Tag] = ()
     sent: Sequence[tuple[str, float, bytes]] = ()
     deferred: Sequence[tuple[float, str, float, bytes]] = ()

@@ -64,7 +64,7 @@ class AmqpChannel:
         """Done once the broker has let go of it too, or the connection is gone."""
         self.on_message: Callable[[AmqpMessage], None] = ignore
         self.on_confirm: Callable[[int, bool, bool], None] = ignore
-        """With the tag, whether it stands for all before it too, and whether the broker took them."""
+        """Called with the tag, AMQP's `multiple` flag, and True for an ack or False for a nack."""
         self.on_end: Callable[[], None] = ignore
         self.queue = ""
         """What it consumes."""
@@ -128,7 +128,7 @@ class AmqpChannel:
         self.send([method_frame(self._number, Method.SELECT_CONFIRMS, b"\0")])
 
     def publish_frames(self, exchange: str, routing_key: str, properties: bytes, body: bytes) -> list[bytes]:
-        """Of a mandatory publish, to `send`."""
+        """The frames of a mandatory publish, for `send`."""
         number, step = self._number, self._most_in_frame
         if len(properties) + 12 > step:
             raise LimitError(f"the headers and metadata do not fit in the broker's frame_max of {step + 8} bytes")

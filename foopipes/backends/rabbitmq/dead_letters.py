@@ -150,7 +150,7 @@ class RabbitDeadLetters(DeadLetters):
 
 
 def _label_of(message: AmqpMessage) -> _Label | None:
-    """None for what is no letter."""
+    """None if the message is not a dead letter."""
     properties = read_properties(message.properties)
     if properties.content_type != _CONTENT_TYPE:
         return None

@@ -82,7 +82,7 @@ class Delays:
         write: Callable[[Sequence[Outgoing]], Awaitable[Sequence[Exception | None]]],
     ) -> None:
         self.exchanges: dict[str | None, str] = {}
-        """Of the group's other services, whose deferred messages come here too."""
+        """The exchanges of the group's other services, whose deferred messages arrive here too."""
         self._client = client
         self._service = service
         self._dead_letters = dead_letters
@@ -109,7 +109,7 @@ class Delays:
         return self._to_delay(due, msgspec.msgpack.encode(_Deferred(FORMAT_VERSION, due, route, *about)))
 
     async def is_empty(self) -> bool:
-        """Of the whole group, since nobody knows yet who will get a deferred message."""
+        """Looks at the whole group, since a deferred message has no pipeline until it is routed."""
         arrivals = self._arrivals
         counts = await self._count()
         if not any(counts) and len(counts) > 1:

@@ -33,12 +33,12 @@ class AmqpEndpoint:
 
     @property
     def address(self) -> tuple[str, int]:
-        """Of the node in use."""
+        """The host and port of the node in use."""
         return self.cluster.hosts[self._node]
 
     @property
     def url(self) -> str:
-        """Likewise."""
+        """The URL of the node in use."""
         user, password, vhost = (quote(part, safe="") for part in (*self._sign_in, self.vhost))
         return f"{self.cluster.scheme}://{user}:{password}@{self.cluster.addresses[self._node]}/{vhost}?{self._query}"
 

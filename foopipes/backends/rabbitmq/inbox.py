@@ -72,7 +72,7 @@ class Inbox:
             message.channel.ack(message.tag)
 
     async def count(self) -> int:
-        """Of those that have left the broker's count and are not acknowledged."""
+        """How many messages are delivered and not acknowledged. The broker's own count leaves these out."""
         for channel in list(self._consuming):
             with suppress(BrokerError):
                 await channel.catch_up()
@@ -150,7 +150,7 @@ class Inbox:
             log.warning("%r has other consumers, so order is kept only if it has a single active consumer", queue)
 
     async def _consumers_of(self, queue: str) -> int:
-        """Only to tell the user. Either way the broker has decided who consumes."""
+        """Used only to warn the user: the count can be wrong, and the broker decides who consumes."""
         return found.consumers if (found := await self._client.management.count(queue)) else 0
 
     def _arrive(self, message: AmqpMessage) -> None:

@@ -34,7 +34,7 @@ class Layout:
     def owns(self, queue: str) -> bool:
         return self.declare and queue.startswith((f"{self.group}.", f"{self.group}:"))
 
-    def is_pipelines(self, queue: str) -> bool:
+    def is_pipeline_queue(self, queue: str) -> bool:
         return queue.startswith(f"{self.group}.")
 
     def pipeline(self, pipeline: str) -> QueueSpec:

@@ -195,7 +195,7 @@ class Management:
 
 
 async def outlast_deletion() -> None:
-    """Before declaring a queue that was found missing.
+    """A pause before declaring a queue that was found missing.
 
     If it is back within moments, RabbitMQ 3.10 does not cancel its consumers, and they get nothing.
     """

@@ -38,14 +38,14 @@ class Orphans:
             message.properties = message.body = b""
 
     def forget(self, message: AmqpMessage) -> None:
-        """Its redelivery is to run."""
+        """For a message whose run was given up, so that its redelivery runs."""
         if self._until.pop(message, None):
             self._by_content[key := _key(message)].remove(message)
             if not self._by_content[key]:
                 del self._by_content[key]
 
     def adopt(self, redelivery: AmqpMessage) -> bool:
-        """Says whether it is an orphan's. It is then acknowledged when that is, which may be now."""
+        """True if it repeats an orphan. It then does not run, and is acknowledged once the orphan is finished."""
         if not self._by_content or (key := _key(redelivery)) not in self._by_content:
             return False
         orphan = self._by_content[key].pop(0)

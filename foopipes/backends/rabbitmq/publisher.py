@@ -33,7 +33,7 @@ class AmqpPublish(Struct, eq=False):
     properties: bytes
     body: bytes
     needs: tuple[QueueSpec, ...] = ()
-    """Queues to declare if none takes it."""
+    """The queues to declare, before a second try, if the message is returned as unroutable."""
     outcome: Exception | None = None
     """As `Sink.write` gives it."""
     alone: bool = False
@@ -69,7 +69,7 @@ class Publisher:
 
     async def _declare_and_write(self, batch: list[AmqpPublish]) -> None:
         queues = {queue.name: queue for each in batch for queue in each.needs}
-        if any(map(self._layout.is_pipelines, queues)):
+        if any(map(self._layout.is_pipeline_queue, queues)):
             await outlast_deletion()
         reason = "the queue is missing"
         try:

@@ -26,7 +26,7 @@ class Sockets:
         self.bound = False
         """Whether the queues and bindings are in place."""
         self.on_topology_lost: Callable[[], None] = ignore
-        """Called when they may be gone."""
+        """Called when the queues and bindings may be gone."""
         self._open: list[AmqpSocket] = []
         self._changed = asyncio.Event()
         self.supervisor.keep_running(_CONNECT, self._connect)

@@ -57,15 +57,15 @@ class Topology:
         self._queues = queues
         self._consumes_here = consumes_here
         self._subscriptions: Mapping[str, Subscription] = {}
-        self._is_news = False
-        """Whether the subscriptions have yet to reach the record. Only then do they overrule it."""
+        self._has_new_subscriptions = False
+        """Whether the broker's record has yet to get them. Only then do they overrule what it says."""
         self._was_tried = False
         self._task = client.supervisor.keep_running(_WHAT, self._try)
         open_services.append(service)
         client.sockets.on_topology_lost = self._restart
 
     async def subscribe(self, subscriptions: Mapping[str, Subscription]) -> None:
-        self._subscriptions, self._is_news = subscriptions, True
+        self._subscriptions, self._has_new_subscriptions = subscriptions, True
         self._restart()
         await self.settled()
 
@@ -102,13 +102,13 @@ class Topology:
             for topic in subscription.topics
         }
         await self._declare()
-        if self._is_news:
+        if self._has_new_subscriptions:
             await self._bind(stated)
         async with self._client.locks.hold("subscriptions") as lock:
             saved = QueueBackedValue(self._client, self._layout.subscriptions, lock)
             await saved.load()
             await self._reconcile(saved, stated)
-            self._is_news = False
+            self._has_new_subscriptions = False
 
     async def _declare(self) -> None:
         await self._management.declare_exchange(self._layout.exchange)
@@ -132,7 +132,7 @@ class Topology:
         owners = {QueueBinding(*binding): service for service, *binding in record["bindings"]}
         pipelines = {*record["pipelines"], *self._subscriptions}
         ours = {binding for binding, service in owners.items() if self._is_ours(binding, service)}
-        if self._is_news:
+        if self._has_new_subscriptions:
             stale = ours - stated
             for pipeline in pipelines - set(self._subscriptions):
                 found = await self._management.count(self._layout.pipeline(pipeline).name)
@@ -150,7 +150,7 @@ class Topology:
                 if binding.pipeline in self._subscriptions and binding.exchange == self._layout.exchange
             }
         self.pipelines = pipelines
-        if not self._is_news or stated - ours:
+        if not self._has_new_subscriptions or stated - ours:
             await self._bind(stated)
         for exchange, pipeline, topic in stale:
             await self._management.unbind(self._layout.pipeline(pipeline).name, exchange, topic)
@@ -164,5 +164,5 @@ class Topology:
             await saved.save(updated)
 
     def _is_ours(self, binding: QueueBinding, service: str) -> bool:
-        """Also under this service's former name, or its former exchange."""
+        """Whether this service made the binding, even if its name or its exchange has changed since."""
         return service == self._service or (binding.exchange == self._layout.exchange and service not in self._open)

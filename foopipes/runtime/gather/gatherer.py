@@ -122,7 +122,7 @@ class Gatherer:
         return jobs
 
     def _set_busy(self, is_busy: bool) -> None:
-        """It counts as a run, so that stopping and `--until-idle` wait for it."""
+        """A busy gatherer counts as a run, so that stopping and `--until-idle` wait for it."""
         gate = self._environment.gate
         gate.running += is_busy - self._is_busy
         self._is_busy = is_busy
@@ -194,7 +194,7 @@ class Gatherer:
         return bool(jobs or self.jobs or has_closed)
 
     async def _add_all(self, jobs: Sequence[Job]) -> dict[Job, Exception]:
-        """Gives those that it could not add."""
+        """Returns the jobs that could not be added, each with its error."""
         refused: dict[Job, Exception] = {}
         arrivals: dict[Job, Arrival] = {}
         for number, job in enumerate(jobs, 1):
@@ -226,7 +226,7 @@ class Gatherer:
         return refused
 
     def _follow(self, job: Job, member: Member, run: Run) -> None:
-        """A window has any number of messages, so its run has none of their keys."""
+        """Carries the trace and the correlation keys into the group. A window keeps no keys: they have no bound."""
         record, message, is_window = run.record, job.message, self._groups.kind == "window"
         keys = joined(evaluate_keys(self._pipeline.definition.correlate, message.item, run, None), record.keys)
         member.lineage = Lineage(record.trace_id, record.parent_run, () if is_window else keys, record.span)
@@ -235,7 +235,7 @@ class Gatherer:
             self._notes[job] = Note("counted" if is_window else "gathered", keys, *about)
 
     def _unread_partitions(self) -> set[Hashable]:
-        """Those with messages that come after this round."""
+        """The partitions with messages that come after this round."""
         unread = {job.partition for job in self.jobs[self._in_round :]}
         return unread.union(*(source.unread_partitions() for source in self._sources))
 

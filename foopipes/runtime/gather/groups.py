@@ -33,7 +33,7 @@ class RejectedError(Exception):
 class Arrival(NamedTuple):
     member: Member
     key: str
-    """Its group's."""
+    """The key of its group."""
     details: Any = None
 
 
@@ -95,7 +95,7 @@ class Groups(ABC):
         return read_through
 
     async def close_some(self, horizon: float) -> bool:
-        """Of the groups whose deadlines lie by `horizon`, earliest first. False if there were none."""
+        """Closes a bounded number of the groups that are due by `horizon`, earliest first. False if none was."""
         ledger, timelines, size, count = self._ledger, self._ledger.head.timelines, 0, 0
         for name in sorted(
             (name for name in timelines if timelines[name].due <= horizon), key=lambda n: timelines[n].due
@@ -129,7 +129,7 @@ class Groups(ABC):
         await self._ledger.fetch(Member, wanted)
 
     async def _front(self, name: str, timeline: Timeline) -> list[Deadline]:
-        """What is left of its first page."""
+        """The deadlines that are left on the timeline's first page."""
         page = await self._ledger.need(list[Deadline], _page_key(name, timeline.first))
         return page[timeline.first % _PAGE_DEADLINES :]
 

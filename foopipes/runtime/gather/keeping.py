@@ -75,10 +75,8 @@ async def disband(environment: Environment, pipeline: str, target: str | None) -
             await asyncio.gather(*(letters.add(_letter(target, each.message())) for each in closed))
         elif target:
             for member in (member for each in closed for member in each.members):
-                item, envelope = (
-                    Item(member.data, member.metadata),
-                    Envelope(quiet=member.quiet, lineage=member.lineage),
-                )
+                item = Item(member.data, member.metadata)
+                envelope = Envelope(quiet=member.quiet, lineage=member.lineage)
                 ledger.send(target, Message(stable_id(member.id), member.topic, item, member.time, envelope))
         closed.clear()
         await ledger.commit()

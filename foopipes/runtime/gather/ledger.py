@@ -36,7 +36,7 @@ class ConflictError(TaskError):
 
 
 class Ledger:
-    """Whoever changes a document that it gave must `put` it. After any failure, `load` it again."""
+    """A caller that changes a document from `get` must `put` it. After any failure, `load` it again."""
 
     head: Head
 
@@ -48,7 +48,7 @@ class Ledger:
         self._cache: dict[str, Any] = {}
         self._sizes: dict[str, int] = {}
         self._changed: dict[str, float | None] = {}
-        """With each one's time to live."""
+        """The keys of the documents to commit, each with its time to live."""
         self._unstored: set[str] = set()
         self._messages: list[tuple[str, Message]] = []
 
@@ -116,12 +116,12 @@ class Ledger:
         self._changed, self._unstored, self._messages = {}, set(), []
 
     def trim_cache(self) -> None:
-        """While nothing is changed."""
+        """Call it only when no change is waiting to be committed."""
         if len(self._cache) > _CACHED_DOCUMENTS or sum(self._sizes.values()) > _CACHED_BYTES:
             self._cache, self._sizes = {}, {}
 
     def _address(self, key: str, expiring: bool) -> Address:
-        """Stores that need a sweep to forget anything do that in the index of `dedupe`."""
+        """Expiring documents go in the index of `dedupe`, which is swept on stores that expire nothing themselves."""
         return Address(f"{self._scope}.{key}", dedupe.INDEX if expiring else INDEX)
 
     def _write(self, key: str, ttl: float | None) -> Write:

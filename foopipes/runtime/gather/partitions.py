@@ -31,7 +31,7 @@ class Partitions:
 
     @property
     def time(self) -> int | None:
-        """The lowest among those with unread messages. None while nothing is known of one."""
+        """The event time of the slowest partition with unread messages. None until each of those has given one."""
         if not self._unread:
             return self._highest
         return min(map(self._latest.__getitem__, self._unread)) if self._unread.keys() <= self._latest.keys() else None

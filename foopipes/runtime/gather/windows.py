@@ -25,7 +25,7 @@ _EPOCH, _MILLISECOND = datetime(1970, 1, 1), timedelta(milliseconds=1)
 
 
 def bounds(time: int, size: int, zone: tzinfo) -> tuple[int, int]:
-    """Of the window that holds the time. Long ones follow the zone's wall clock, and weeks start on Monday."""
+    """The start and end of the time's window. Long ones follow the zone's wall clock, and weeks start on Monday."""
     offset = 0 if zone is UTC else (_moment(time).at(zone).utcoffset() or timedelta()) // _MILLISECOND
     start = time - (time + offset - (0 if size % _DAY else _FIRST_MONDAY)) % size
     if zone is UTC or size <= _HOUR:
