@@ -213,11 +213,7 @@ class KafkaReader(Reader):
         if not refusals:
             for _, progress, saved in commits:
                 progress.committed = saved
-        elif refusals[0].code() not in (
-            *_REBALANCING,
-            *_NO_TOPIC,
-            KafkaError._ASSIGNMENT_LOST,
-        ):  # the next commit retries
+        elif refusals[0].code() not in (*_REBALANCING, *_NO_TOPIC, KafkaError._ASSIGNMENT_LOST):  # those are retried
             raise OutageError(refusals[0].str())
 
 
