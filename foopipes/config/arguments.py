@@ -104,10 +104,11 @@ def _mapping_of(names: list[Any], values: list[Any]) -> Any:
 def _layout(declaration: type) -> tuple[dict[str, Field], Field | None, set[str]]:
     """Its fields by key, the one that gathers other keys, and the names of those that matter even if not given."""
     fields = fields_of(declaration).values()
+    with_service = {field.name for field in fields if field.shape.note(DefaultService)}
     return (
         {key: field for field in fields if not field.gathers_rest for key in field.keys},
         next((field for field in fields if field.gathers_rest), None),
-        {field.name for field in fields if field.default is MISSING or field.shape.note(DefaultService)},
+        {field.name for field in fields if field.default is MISSING} | with_service,
     )
 
 

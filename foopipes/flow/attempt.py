@@ -201,7 +201,7 @@ class RoutingAttempt(Attempt):
         options, step = self._options, self._step
         self._outputs = 0
         serial = self._run.shared.serial
-        self._publishes = Writes(1 if serial else MOST_PUBLISHES)
+        self._publishes: Writes[RoutingAttempt] = Writes(1 if serial else MOST_PUBLISHES)
         in_turn = serial or options.parallel == 1 or step.info.address in self._run.pipeline.guard.one_at_a_time
         self._branches = None if in_turn else Tasks(self._run.shared.count_working, options.parallel)
         try:

@@ -4,7 +4,7 @@ import asyncio
 from collections import deque
 from collections.abc import Awaitable, Callable, Coroutine
 from functools import partial
-from typing import Any, Protocol
+from typing import Any, Generic, Protocol, TypeVar
 
 from msgspec import Struct, field
 from msgspec.structs import replace
@@ -27,20 +27,26 @@ class Writer(Protocol):
         """Does what the write's outcome calls for, once it has one. None means that this is done already."""
 
 
-class Writes(Struct, eq=False):
+W = TypeVar("W", bound=Writer)
+
+
+class Writes(Struct, Generic[W], eq=False):
     """Writes in the order they started. One needs no task of its own: it is only looked at when it is over."""
 
     _most: int = MOST_WRITES
-    _entries: deque[tuple[asyncio.Future[None], Item, Writer, Turn | None]] = field(default_factory=deque)
+    entries: deque[tuple[asyncio.Future[None], Item, W, Turn | None]] = field(default_factory=deque)
     _bytes: int = 0
+    has_claims: bool = False
+    """Whether any item had `dedupe` keys."""
 
-    def add(self, write: asyncio.Future[None], item: Item, writer: Writer, turn: Turn | None = None) -> bool:
+    def add(self, write: asyncio.Future[None], item: Item, writer: W, turn: Turn | None = None) -> bool:
         """Says whether `make_room` is due."""
         if item.claims:
             hold(item)
+            self.has_claims = True
         if type(item.data) is bytes:
             self._bytes += len(item.data)
-        self._entries.append((write, item, writer, turn))
+        self.entries.append((write, item, writer, turn))
         return self._is_due()
 
     async def make_room(self, run: Any) -> None:
@@ -50,7 +56,7 @@ class Writes(Struct, eq=False):
     async def finish(self, run: Any, *, only_due: bool = False) -> Exception | None:
         """Waits for all of them, and gives the first failure. With `only_due` it stops there, or when there is room."""
         first: Exception | None = None
-        entries = self._entries
+        entries = self.entries
         while entries and not (only_due and (first or not self._is_due())):
             write, item, writer, turn = entries.popleft()
             if type(item.data) is bytes:
@@ -69,16 +75,16 @@ class Writes(Struct, eq=False):
 
     async def release_keys(self) -> None:
         """Waits for the writes that hold `dedupe` keys, and frees the keys of those that succeed."""
-        if writes := [write for write, item, _, _ in self._entries if item.claims]:
+        if writes := [write for write, item, _, _ in self.entries if item.claims]:
             await asyncio.wait(writes)
-        for number, (write, item, writer, turn) in enumerate(list(self._entries)):
+        for number, (write, item, writer, turn) in enumerate(list(self.entries)):
             if item.claims and write.done() and not write.cancelled() and not write.exception():
-                self._entries[number] = write, replace(item, claims=()), writer, turn
+                self.entries[number] = write, replace(item, claims=()), writer, turn
                 release(item, True)
 
     def cancel(self) -> None:
-        while self._entries:
-            write, item, _, turn = self._entries.popleft()
+        while self.entries:
+            write, item, _, turn = self.entries.popleft()
             if not write.cancel() and not write.cancelled():
                 write.exception()  # so that asyncio does not log it as never seen
             if turn:
@@ -87,7 +93,7 @@ class Writes(Struct, eq=False):
 
     def _is_due(self) -> bool:
         """Whether the oldest is over, or must be waited for."""
-        return self._entries[0][0].done() or len(self._entries) >= self._most or self._bytes >= MOST_WRITTEN_BYTES
+        return self.entries[0][0].done() or len(self.entries) >= self._most or self._bytes >= MOST_WRITTEN_BYTES
 
 
 class Tasks:

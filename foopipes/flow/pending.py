@@ -50,7 +50,7 @@ class PendingWork:
     )
 
     def __init__(self, caller: "PendingWork | None" = None) -> None:
-        self.writes: Writes | None = None
+        self.writes: Writes[Any] | None = None
         self.tasks: Tasks | None = None
         self.staged: dict[StateKey, StagedValue] = {}
         self.final_work: dict[type[FinalWork], FinalWork] | None = None
@@ -214,6 +214,11 @@ class PendingWork:
     @property
     def has_changes(self) -> bool:
         return bool(self.staged or self._final_claims or self._delivered or self._background)
+
+    @property
+    def has_only_writes(self) -> bool:
+        """Whether the run is over once its `writes`, if it has any, have landed."""
+        return not (self.tasks or self.final_work or self.has_changes or (self.writes and self.writes.has_claims))
 
     async def commit(self, save: Callable[[dict[StateKey, StagedValue], list[Claim]], Awaitable[None]]) -> None:
         """Gives `save` the state, and the keys that are not saved yet."""

@@ -62,6 +62,9 @@ class CompiledPipeline:
         self._then, self._error, self._finally = (
             compiler.chain(sections[name]) if sections[name] else None for name in ("then", "error", "finally")
         )
+        self.head = self._chain.head
+        self.is_plain = not (self._timeout or self._then or self._finally or self._chain.collectors or guard.up_front)
+        """Whether a run has nothing to do before `head`, nor after its writes unless something fails."""
         self.infos, self._steps, self._nested = compiler.infos, compiler.steps, compiler.nested
         self.handling_steps: Collection[str] = {
             address
@@ -90,9 +93,17 @@ class CompiledPipeline:
         return tally.counts
 
     async def execute(
-        self, item: Item, run: Run, resume: Resume | None = None, unusable: Exception | None = None
+        self,
+        item: Item,
+        run: Run,
+        resume: Resume | None = None,
+        unusable: Exception | None = None,
+        rest: Awaitable[None] | None = None,
     ) -> None:
-        """Raises `RunFailure` or `Abort`. `unusable` is why the message cannot even start."""
+        """Raises `RunFailure` or `Abort`.
+
+        `unusable` is why the message cannot even start. With `rest`, `head` has been called, and this finishes that.
+        """
         failed: StepFailure | None = None
         abort: Abort | None = None
         stopped_in = resume.section if resume else None
@@ -103,12 +114,12 @@ class CompiledPipeline:
             try:
                 if unusable:
                     raise StepFailure(unusable, item, run)
-                if self.places or self.guard.up_front:
+                if not rest and (self.places or self.guard.up_front):
                     await self._enter(run)
                 timer = self._timeout and self._start_timer(run)
                 if stopped_in is None:
                     try:
-                        await self._deliver(item, run, resume if resume and resume.steps else None)
+                        await self._deliver(item, run, resume if resume and resume.steps else None, rest)
                     except Abort as raised:
                         abort, run.aborted = raised, True
                     if abort or not run.scope:
@@ -162,14 +173,14 @@ class CompiledPipeline:
         reason = f"the run timed out after {self._timeout:g} s"
         return asyncio.get_running_loop().call_later(self._timeout, run.interrupt, reason)
 
-    async def _deliver(self, item: Item, run: Run, resumed: Resume | None) -> None:
+    async def _deliver(self, item: Item, run: Run, resumed: Resume | None, rest: Awaitable[None] | None) -> None:
         """`from`, `do` and `to`, and then the commit."""
         pending = run.pending
         try:
             try:
                 if resumed or self._chain.collectors:
                     await self._chain.run(item, run, self._start_at(resumed, item, run) if resumed else None)
-                elif (rest := self._chain.head(item, run)) is not None:
+                elif rest or (rest := self.head(item, run)) is not None:
                     await rest
             except (StepFailure, Abort) as first:
                 if failed := await pending.finish_to(run):
@@ -283,11 +294,12 @@ def _as_failure(raised: StepFailure | asyncio.CancelledError, item: Item, run: R
     """Any cancellation but this run's own interruption goes on: the message is being handed back."""
     if isinstance(raised, StepFailure):
         return raised
-    assert run.task
+    task = asyncio.current_task()
+    assert task
     reason, run.interruption = run.interruption, None
-    if reason is None and not run.task.cancelling():
+    if reason is None and not task.cancelling():
         reason = "the work that this step waited for was cancelled"
-    elif reason is None or run.task.uncancel():
+    elif reason is None or task.uncancel():
         raise raised
     step, item = run.shared.interrupted_at or (None, item)
     run.shared.interrupted_at = None

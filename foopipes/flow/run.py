@@ -44,6 +44,14 @@ Stage = Callable[[Item, "Run"], Awaitable[None] | None]
 _RETRY_INTERRUPTION_SECONDS = 0.05
 
 
+class RunTask(Protocol):
+    """A run's asyncio task, or what stands in for that while it is parked."""
+
+    def cancel(self) -> object: ...
+
+    def done(self) -> bool: ...
+
+
 class Runnable(Protocol):
     """A compiled pipeline, as steps see it."""
 
@@ -213,7 +221,7 @@ class Run(RunContext):
         self.gathered: dict[str, Any] = {}
         self.empty = True
         self.aborted = False
-        self.task: asyncio.Task[Any] | None = None
+        self.task: RunTask | None = None
         self.interruption: str | None = None
 
     def branch(self, item: Item, sink: Stage | None) -> "Run":

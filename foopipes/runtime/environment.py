@@ -28,7 +28,7 @@ from foopipes.flow.claims import Claim, StateKey
 from foopipes.flow.locks import KeyLocks
 from foopipes.flow.pending import StagedValue
 from foopipes.flow.pipeline import CompiledPipeline
-from foopipes.flow.run import Run, SharedRunState
+from foopipes.flow.run import Run, RunTask, SharedRunState
 from foopipes.flow.waits import Firmness, Node, WaitGraph
 from foopipes.runtime.commit import commit
 from foopipes.runtime.control import Observer
@@ -43,7 +43,7 @@ from foopipes.runtime.router import Router
 
 
 class PipelineWorker(Protocol):
-    running: dict[Job, asyncio.Task[None]]
+    running: dict[Job, RunTask]
 
     def call(self, job: Job) -> None: ...
 

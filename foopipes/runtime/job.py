@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from foopipes.core.backend import Backend
 from foopipes.core.broker import Broker, Source, TagFilter
+from foopipes.core.item import Item
 from foopipes.core.message import Message
 from foopipes.core.trigger import Outcome
 from foopipes.flow.run import Run
@@ -25,6 +26,7 @@ class Job(Struct, eq=False):
     size: int = 0
     outcome: asyncio.Future[Outcome] | None = None
     wants_outputs: bool = False
+    outputs: list[Item] | None = None
     unusable: Exception | None = None
     """Why the message cannot start at all."""
     unreadable: bool = False

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from collections.abc import Awaitable
 from functools import partial
 
 from msgspec.structs import replace
@@ -54,33 +55,70 @@ def new_run(environment: Environment, pipeline: CompiledPipeline, job: Job, shar
     return Run(environment, pipeline, message, record, shared)
 
 
-async def run_and_settle(environment: Environment, pipeline: CompiledPipeline, order: WriteOrder, job: Job) -> None:
-    """If it is cancelled before the acknowledgement, the message comes again."""
+def open_run(environment: Environment, pipeline: CompiledPipeline, order: WriteOrder, job: Job) -> Run:
+    """`run_and_settle` or `complete` must follow."""
     shared = SharedRunState(job, order, order.enter(), bool(job.crashes) and is_suspect(job))
     run = job.run = new_run(environment, pipeline, job, shared)
-    record, envelope, listeners = run.record, job.message.envelope, environment.router.listeners
-    current_run.set(record)
-    outputs: list[Item] = []
+    envelope = job.message.envelope
+    current_run.set(run.record)
     if job.wants_outputs:
-        run.sink = gathering_into(outputs)
+        job.outputs = []
+        run.sink = gathering_into(job.outputs)
     if envelope.ticket:
         shared.awaited_by = environment.router.replies.awaiting_run(envelope.ticket)
     if envelope.run_id and (reason := environment.cancelled.pop(envelope.run_id, None)):
         job.unusable = InterruptedRunError(reason)
+    return run
+
+
+def is_routine(environment: Environment, pipeline: CompiledPipeline, job: Job) -> bool:
+    """Whether the job starts at the first step, and an acknowledgement is all that follows its last write."""
+    envelope = job.message.envelope
+    return (
+        pipeline.is_plain
+        and not (pipeline.places or job.unusable or job.crashes or envelope.resume or envelope.run_id)
+        and not _is_followed(environment, job)
+    )
+
+
+def start_routine(environment: Environment, pipeline: CompiledPipeline, job: Job, run: Run) -> Awaitable[None] | None:
+    """Goes as far as it can without waiting. Gives the `rest` for `run_and_settle`, or None if only writes are left."""
+    try:
+        rest = pipeline.head(_announce_start(environment, pipeline, job, run), run)
+    except BaseException as raised:
+        return _raise(raised)
+    return rest if rest or run.pending.has_only_writes else _nothing()
+
+
+async def _raise(error: BaseException) -> None:
+    raise error
+
+
+async def _nothing() -> None:
+    pass
+
+
+def complete(environment: Environment, job: Job, run: Run) -> None:
+    """For a routine run whose writes have all landed."""
+    run.pending.is_open, run.task = False, None
+    run.record.status, run.record.finished_at = "completed", clock.now()
+    try:
+        job.ack()
+    finally:
+        _release(environment, run.shared)
+    _announce_end(environment, job, run)
+
+
+async def run_and_settle(
+    environment: Environment, pipeline: CompiledPipeline, job: Job, run: Run, rest: Awaitable[None] | None
+) -> None:
+    """If it is cancelled before the acknowledgement, the message comes again."""
+    record, envelope = run.record, job.message.envelope
     resume = envelope.resume
     try:
         try:
-            item = restore(resume, run) if resume else job.message.item
-            if (definition := pipeline.definition).correlate and not (job.unreadable or (resume and resume.steps)):
-                keys = evaluate_keys(definition.correlate, item, run, str(definition.node.position))
-                record.keys = joined(keys, record.keys)
-            for observer in environment.observers:
-                observer.started(record)
-            if listeners[RUN_STARTED] and not envelope.quiet:
-                run.before_settling(_announce(environment, RUN_STARTED, run))
-            if job.crashes >= GIVE_UP_AFTER:
-                raise TaskError(f"the process crashed {job.crashes} times while it was running this message")
-            await pipeline.execute(item, run, resume, job.unusable)
+            item = job.message.item if rest else _announce_start(environment, pipeline, job, run)
+            await pipeline.execute(item, run, resume, job.unusable, rest)
             record.status = "completed"
         except Abort as abort:
             record.status, record.abort_reason = "aborted", str(abort) or None
@@ -97,8 +135,7 @@ async def run_and_settle(environment: Environment, pipeline: CompiledPipeline, o
         if record.error:
             log.error("the run failed: %s", summary(record.error))
         try:
-            is_followed = envelope.ticket or envelope.newest_only or envelope.trigger in environment.success_listeners
-            if record.error or job.absorbed or is_followed or listeners[RUN_COMPLETED]:
+            if record.error or _is_followed(environment, job):
                 await _settle(environment, job, run, resume, None)
             else:
                 job.ack()
@@ -113,13 +150,53 @@ async def run_and_settle(environment: Environment, pipeline: CompiledPipeline, o
             observer.handed_back(record, queued=bool(job.source and envelope.run_id))
         raise
     finally:
-        order.leave(shared.number)
-        environment.locks.release(shared)
-    environment.any_failed |= bool(record.error or record.failed_items)
+        _release(environment, run.shared)
+    _announce_end(environment, job, run)
+
+
+def _announce_start(environment: Environment, pipeline: CompiledPipeline, job: Job, run: Run) -> Item:
+    """Gives the item to start with."""
+    record, envelope = run.record, job.message.envelope
+    resume = envelope.resume
+    item = restore(resume, run) if resume else job.message.item
+    if (definition := pipeline.definition).correlate and not (job.unreadable or (resume and resume.steps)):
+        keys = evaluate_keys(definition.correlate, item, run, str(definition.node.position))
+        record.keys = joined(keys, record.keys)
+    for observer in environment.observers:
+        observer.started(record)
+    if environment.router.listeners[RUN_STARTED] and not envelope.quiet:
+        run.before_settling(_announce(environment, RUN_STARTED, run))
+    if job.crashes >= GIVE_UP_AFTER:
+        raise TaskError(f"the process crashed {job.crashes} times while it was running this message")
+    return item
+
+
+def _is_followed(environment: Environment, job: Job) -> bool:
+    """Whether someone is to hear of its success."""
+    envelope = job.message.envelope
+    return bool(
+        job.absorbed
+        or envelope.ticket
+        or envelope.newest_only
+        or envelope.trigger in environment.success_listeners
+        or environment.router.listeners[RUN_COMPLETED]
+    )
+
+
+def _release(environment: Environment, shared: SharedRunState) -> None:
+    assert shared.order
+    shared.order.leave(shared.number)
+    environment.locks.release(shared)
+
+
+def _announce_end(environment: Environment, job: Job, run: Run) -> None:
+    record = run.record
+    if record.error or record.failed_items:
+        environment.any_failed = True
     if job.outcome and not job.outcome.done():
-        job.outcome.set_result(Outcome(record, outputs))
-    if shared.exit_code is not None:
-        environment.request_exit(shared.exit_code)
+        job.outcome.set_result(Outcome(record, job.outputs or []))
+    if run.shared.exit_code is not None:
+        environment.request_exit(run.shared.exit_code)
     for observer in environment.observers:
         observer.finished(record)
 

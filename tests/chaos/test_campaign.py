@@ -13,13 +13,13 @@ class Hasty(Task, names="hasty"):
     def run(self, item, run):
         return item
 
-run_and_settle = worker.run_and_settle
+open_run = worker.open_run
 
-async def acknowledge_and_run(environment, pipeline, order, job):
+def acknowledge_and_open(environment, pipeline, order, job):
     job.ack()
-    await run_and_settle(environment, pipeline, order, job)
+    return open_run(environment, pipeline, order, job)
 
-worker.run_and_settle = acknowledge_and_run
+worker.open_run = acknowledge_and_open
 """
 
 # To keep the run short, the replicas get only the faults in which a broker plays a part.
