@@ -6,6 +6,8 @@ import subprocess
 import sys
 import time
 
+import psycopg
+
 from bench.measure import PEERS, daemon, fill, medians, megabytes, program, rate, row, scratch, size_of, versus
 from bench.orders import RESHAPE, encoded, order, reshaped
 from bench.queues import EMBEDDED, into_file
@@ -24,9 +26,10 @@ def upsert(count=100_000):
 
     def into_table(url, start):
         psql(url, "create table totals (id bigint primary key, total numeric(12, 2))")
-        with start():  # the newest id costs the server less to find than a count
-            done = lambda: int(psql(url, f"select coalesce(max(id) - {order(0)['id']}, 0) from totals")[0])  # noqa: E731
-            result = rate(done, count - 1, count, 0.1)
+        # One connection and the newest id, so that watching takes little from the two cores.
+        with psycopg.connect(url, autocommit=True) as watcher, start():
+            newest = f"select coalesce(max(id) - {order(0)['id']}, 0) from totals"
+            result = rate(lambda: watcher.execute(newest).fetchone()[0], count - 1, count, 0.02)
         assert psql(url, "select id, total::int from totals order by id") == [
             f"{e['id']}|{e['total']}" for e in expected
         ]

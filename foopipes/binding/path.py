@@ -72,6 +72,9 @@ def _follow(segment: Key | Expand, values: Iterable[Any], root: Any) -> Iterator
 def _getter(keys: tuple[Key, ...]) -> Callable[[Any], Any]:
     if all(type(key.name) is str and not key.any_case and key.name != "#text" for key in keys):
         names = [key.name for key in keys]
+        if len(names) == 1:
+            [only] = names
+            return lambda value: value.get(only, MISSING) if type(value) is dict else MISSING
 
         def by_name(value: Any) -> Any:
             for name in names:

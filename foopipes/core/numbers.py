@@ -83,7 +83,7 @@ def number_from_text(text: str) -> int | float | None:
 def to_decimal(number: int | float) -> Decimal:
     """The exact value. A plain float is taken at its shortest spelling, so 0.1 is a tenth."""
     if isinstance(number, int):
-        return Decimal(number)
+        return Decimal(number, _CONTEXT)
     try:
         return Decimal(number.text if type(number) is Exact else float.__repr__(number), _CONTEXT)
     except InvalidOperation:  # an exponent of some twenty digits, which makes it zero or all but
@@ -92,6 +92,9 @@ def to_decimal(number: int | float) -> Decimal:
 
 def from_decimal(value: Decimal) -> int | float:
     """An integer if it has no decimal places, or else a float that keeps them. Raises `ValueError` if out of range."""
+    # The usual case. It also spares the task a decimal context of its own, which would keep it from running more jobs.
+    if value and "." in (text := _CONTEXT.to_sci_string(value)) and "E" not in text and len(text) <= _LONGEST_CACHED:
+        return float_from_json(text)
     if not value.is_finite() or (value and value.adjusted() >= MAX_INTEGER_DIGITS):
         raise ValueError("a number is out of range")
     if int(value.as_tuple().exponent) >= 0:
@@ -110,7 +113,7 @@ def round_half_away(number: int | float, places: int = 0) -> Decimal:
 
 
 def exact_sum(numbers: Iterable[int | float]) -> int | float:
-    return from_decimal(reduce(_CONTEXT.add, map(to_decimal, numbers), Decimal(0)))
+    return from_decimal(reduce(_CONTEXT.add, map(to_decimal, numbers), to_decimal(0)))
 
 
 def compare_numbers(a: int | float, b: int | float) -> int:

@@ -81,23 +81,6 @@ def is_routine(environment: Environment, pipeline: CompiledPipeline, job: Job) -
     )
 
 
-def start_routine(environment: Environment, pipeline: CompiledPipeline, job: Job, run: Run) -> Awaitable[None] | None:
-    """Goes as far as it can without waiting. Gives the `rest` for `run_and_settle`, or None if only writes are left."""
-    try:
-        rest = pipeline.head(_announce_start(environment, pipeline, job, run), run)
-    except BaseException as raised:
-        return _raise(raised)
-    return rest if rest or run.pending.has_only_writes else _nothing()
-
-
-async def _raise(error: BaseException) -> None:
-    raise error
-
-
-async def _nothing() -> None:
-    pass
-
-
 def complete(environment: Environment, job: Job, run: Run) -> None:
     """For a routine run whose writes have all landed."""
     run.pending.is_open, run.task = False, None
@@ -117,7 +100,7 @@ async def run_and_settle(
     resume = envelope.resume
     try:
         try:
-            item = job.message.item if rest else _announce_start(environment, pipeline, job, run)
+            item = job.message.item if rest else announce_start(environment, pipeline, job, run)
             await pipeline.execute(item, run, resume, job.unusable, rest)
             record.status = "completed"
         except Abort as abort:
@@ -154,7 +137,7 @@ async def run_and_settle(
     _announce_end(environment, job, run)
 
 
-def _announce_start(environment: Environment, pipeline: CompiledPipeline, job: Job, run: Run) -> Item:
+def announce_start(environment: Environment, pipeline: CompiledPipeline, job: Job, run: Run) -> Item:
     """Gives the item to start with."""
     record, envelope = run.record, job.message.envelope
     resume = envelope.resume

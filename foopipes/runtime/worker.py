@@ -1,12 +1,11 @@
 """Starts the runs of one pipeline's messages, in order."""
 
 import asyncio
-import logging
 from collections import deque
 from collections.abc import Awaitable, Sequence
 from contextvars import copy_context
 from functools import partial
-from typing import Any, cast
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -14,25 +13,21 @@ from foopipes.binding import as_text
 from foopipes.core.broker import Broker, Source, TagFilter
 from foopipes.core.errors import UnavailableError
 from foopipes.core.lineage import joined
-from foopipes.core.logs import current_run
 from foopipes.core.numbers import canonical
 from foopipes.core.waiting import is_set_within
 from foopipes.flow.failure import forget_frames
-from foopipes.flow.parking import ParkedRun
 from foopipes.flow.pipeline import CompiledPipeline
-from foopipes.flow.run import Run, RunTask, SharedRunState
-from foopipes.flow.write_order import WriteOrder
+from foopipes.flow.run import RunTask, SharedRunState
 from foopipes.runtime.crashes import journal_key
 from foopipes.runtime.environment import Environment
+from foopipes.runtime.executor import Executor
 from foopipes.runtime.gather.gatherer import Gatherer, is_for_gathering
 from foopipes.runtime.intake import Intake
 from foopipes.runtime.job import Job
 from foopipes.runtime.resting import Resting
 from foopipes.runtime.runners import Runners
-from foopipes.runtime.settle import complete, is_routine, new_run, open_run, run_and_settle, start_routine
+from foopipes.runtime.settle import is_routine, new_run
 from foopipes.runtime.turns import Bursts, Lanes
-
-log = logging.getLogger(__name__)
 
 MOST_WAITING = 10_000
 _BROKER_PREFETCH = 2000
@@ -52,12 +47,11 @@ class Worker:
         self._environment = environment
         self._gate = environment.gate
         self._awaited = environment.router.replies.awaited
-        self._order = WriteOrder(environment.host.data.path)
+        self._executor = Executor(environment, self.running, self._ended, self.wake)
         self._draining = False
         self._starting = 0
         self._needs_tasks = False
         """Whether the last run kept its task. While runs do not, one task starts them all."""
-        self._is_wake_due = False
         self._runners = Runners(environment.supervisor, self._run_jobs)
         self._ready: deque[Job] = deque()
         self._overtaking: deque[Job] = deque()
@@ -295,7 +289,8 @@ class Worker:
 
     async def _run_jobs(self, job: Job | None = None) -> None:
         """One after another, from `job` if that has begun already."""
-        environment, quarantine, task = self._environment, self._environment.quarantine, asyncio.current_task()
+        environment, quarantine, executor = self._environment, self._environment.quarantine, self._executor
+        task = asyncio.current_task()
         assert task
         self._starting -= job is None
         try:
@@ -312,73 +307,17 @@ class Worker:
                         return
                     self._starting -= 1
                     continue
-                pipeline, rest = self.pipeline, None
-                turn = quarantine.enter(job)
-                if not turn and is_routine(environment, pipeline, job) and not (rest := self._start_routine(job, task)):
-                    job = None
-                    continue
-                if not self._needs_tasks:
-                    self._needs_tasks = True
-                    self.wake()
-                await self._see_through(pipeline, job, rest, turn)
+                pipeline, rest, turn = self.pipeline, None, quarantine.enter(job)
+                if not turn and is_routine(environment, pipeline, job) and not (rest := executor.start(pipeline, job)):
+                    self._needs_tasks = False
+                else:
+                    if not self._needs_tasks:
+                        self._needs_tasks = True
+                        self.wake()
+                    await executor.finish(pipeline, job, rest, turn)
                 job = None
         finally:
             self.wake()
-
-    async def _see_through(
-        self, pipeline: CompiledPipeline, job: Job, rest: Awaitable[None] | None, turn: Awaitable[None] | None = None
-    ) -> None:
-        environment, settled = self._environment, False
-        try:
-            if turn is not None:
-                await turn
-            run = job.run or open_run(environment, pipeline, self._order, job)
-            await run_and_settle(environment, pipeline, job, run, rest)
-            settled = True
-        except Exception:  # an observer's, once the message is settled
-            log.exception("Foopipes itself failed after a run of %r", self.id)
-            settled = True
-        finally:
-            self._ended(job, settled)
-
-    def _start_routine(self, job: Job, task: RunTask) -> Awaitable[None] | None:
-        """None if the run needs the task no more."""
-        run = open_run(self._environment, self.pipeline, self._order, job)
-        run.task = task
-        if rest := start_routine(self._environment, self.pipeline, job, run):
-            return rest
-        self._needs_tasks = False
-        if (writes := run.pending.writes) is None:
-            self._complete(run)
-        else:
-            self.running[job] = run.task = parked = ParkedRun(run, writes, self._complete, self._unpark)
-            parked.follow_writes()
-        return None
-
-    def _complete(self, run: Run) -> None:
-        job = run.shared.job
-        try:
-            complete(self._environment, job, run)
-        except Exception:
-            log.exception("Foopipes itself failed after a run of %r", self.id)
-        self._ended(job, True)
-        if not self._is_wake_due:
-            self._is_wake_due = True
-            asyncio.get_running_loop().call_soon(self._wake_once)
-
-    def _wake_once(self) -> None:
-        self._is_wake_due = False
-        self.wake()
-
-    def _unpark(self, parked: ParkedRun) -> None:
-        async def go_on(run: Run) -> None:
-            current_run.set(run.record)
-            try:
-                await self._see_through(cast(CompiledPipeline, run.pipeline), run.shared.job, parked.hand_over())
-            finally:
-                self.wake()
-
-        self._environment.supervisor.spawn(go_on(parked.run))
 
     def _begin(self, job: Job, task: asyncio.Task[None]) -> None:
         if job.backend:

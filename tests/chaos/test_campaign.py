@@ -5,7 +5,7 @@ from tests.chaos.report import report
 
 ACKNOWLEDGE_EARLY = """
 from foopipes.api import Task
-from foopipes.runtime import worker
+from foopipes.runtime import executor
 
 class Hasty(Task, names="hasty"):
     "A plugin has to declare something."
@@ -13,13 +13,13 @@ class Hasty(Task, names="hasty"):
     def run(self, item, run):
         return item
 
-open_run = worker.open_run
+open_run = executor.open_run
 
 def acknowledge_and_open(environment, pipeline, order, job):
     job.ack()
     return open_run(environment, pipeline, order, job)
 
-worker.open_run = acknowledge_and_open
+executor.open_run = acknowledge_and_open
 """
 
 # To keep the run short, the replicas get only the faults in which a broker plays a part.

@@ -41,7 +41,7 @@ def _as_float(value: Decimal) -> float:
 
 
 def _is_finite_number(value: Any) -> bool:
-    return isinstance(value, int) or (isinstance(value, float) and math.isfinite(value))
+    return math.isfinite(value) if isinstance(value, float) else isinstance(value, int)
 
 
 def _decimal(native: Operation, exact: Callable[[Decimal, Decimal], Decimal]) -> Operation:

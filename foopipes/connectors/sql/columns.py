@@ -83,6 +83,8 @@ def bytes_in(value: Any) -> bytes | None:
 
 
 def _decimal(value: Any, column: Column) -> Any:
+    if type(value) is int and (column.places or 0) >= 0:
+        return to_decimal(value)
     if value in _NOT_FINITE:
         return value
     number = to_decimal(_to_number(value))

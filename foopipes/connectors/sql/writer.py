@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from foopipes.api import Batcher, TaskError
 from foopipes.connectors.sql.catalog import Catalog
-from foopipes.connectors.sql.columns import Table
+from foopipes.connectors.sql.columns import Column, Table
 from foopipes.connectors.sql.connection import Connection, Write
 from foopipes.connectors.sql.pool import Pool
 
@@ -40,8 +40,8 @@ class Shape:
 
     def values(self, row: Mapping[str, Any]) -> tuple[list[Any], tuple[Any, ...]]:
         """And those of its key."""
-        values = [column.convert(value) for column, value in zip(self.columns, row.values(), strict=False)]
-        key = tuple([values[place] for place in self._key_places])
+        values = list(map(Column.convert, self.columns, row.values()))
+        key = tuple(map(values.__getitem__, self._key_places))
         if None in key:
             raise TaskError(f"the key's field {self.key[key.index(None)].name!r} is empty")
         return values, key
