@@ -15,7 +15,7 @@ log = logging.getLogger(__name__)
 
 _RECOVERY_SECONDS = 90
 _STANDSTILL_SECONDS = 15
-_ON_RABBITMQ_SECONDS = 200  # it tries again after three minutes to pass an expired message on
+_ON_RABBITMQ_SECONDS = 380  # it can hold a deferred message for six minutes after a restart
 _SMALLEST_BURST, _LARGEST_BURST = 100, 1000
 
 

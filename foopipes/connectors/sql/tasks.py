@@ -62,7 +62,7 @@ class RunSql(Task, names="sql", default="statement"):
                     Effect(f"run in {self.service.name}: {statement}", details={"parameters": statement.values})
                 )
             return item
-        return item if rows is None else map(item.with_data, rows)
+        return item if rows is None else (item.with_data(row, f"row {n}") for n, row in enumerate(rows, 1))
 
 
 class _WriteRows(Task, default="table"):

@@ -32,6 +32,12 @@ async def test_conditions(db, condition, value, ids):
     assert (done.outputs, done.dead) == ([{"id": n} for n in ids], [])
 
 
+async def test_a_failure_names_the_row_that_it_came_from(lite):
+    lite.rows(FILL)
+    done = await lite.flow('{ sql: "select id from t order by id" }, { assert: "obj.id != 2" }', {})
+    assert done.dead[0].error.position.endswith("(row 2)")
+
+
 async def test_a_list_is_one_transaction(db):
     statements = [
         "insert into t (id, name) values (#{a}, 'a')",
