@@ -4,6 +4,7 @@ import asyncio
 from collections import deque
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from enum import Enum, auto
 from itertools import islice
 
 import msgspec
@@ -25,6 +26,15 @@ _encode_lines = msgspec.json.Encoder().encode_lines
 _decode = msgspec.json.Decoder(RunRecord).decode
 
 
+class _ShelvedRuns(Enum):
+    """Whether the runs on the shelf are in memory too."""
+
+    UNREAD = auto()
+    LOADED = auto()
+    UNLOADED = auto()
+    """The finished runs were dropped to save memory. The queued ones stayed, and are newer than the shelf's."""
+
+
 class Ledger:
     """The shelf is read only when its runs are first needed. Hold the history's lock to load, unload or save."""
 
@@ -43,7 +53,8 @@ class Ledger:
         self._weight = 0
         self._unsaved = 0
         self._unsaved_queued: list[str] = []
-        self._is_loaded = self._was_unloaded = False
+        self._shelved = _ShelvedRuns.UNREAD
+        self._must_rewrite = False
         self._may_append = 0
         """Bytes, before the shelf is written anew without the runs that have dropped out."""
 
@@ -61,11 +72,11 @@ class Ledger:
     @property
     def must_reload(self) -> bool:
         """Whether the next save reads back what `unload` forgot."""
-        return self._was_unloaded and self._is_rewrite_due
+        return self._shelved is _ShelvedRuns.UNLOADED and self._is_rewrite_due
 
     @property
     def _is_rewrite_due(self) -> bool:
-        return self._may_append <= 0 or self._unsaved > KEPT_RUNS
+        return self._must_rewrite or not self._may_append or self._unsaved > KEPT_RUNS
 
     def add(self, record: RunRecord) -> None:
         """On the hot path."""
@@ -87,36 +98,36 @@ class Ledger:
 
     def rewrite(self) -> None:
         """Makes the next save write the whole shelf."""
-        self._may_append = -1
+        self._must_rewrite = True
 
     async def load(self) -> None:
-        if self._is_loaded:
+        if self._shelved is _ShelvedRuns.LOADED:
             return
         chunks = await self._shelves.read(self.name)
         stored = await asyncio.to_thread(decode_records, (line for chunk in chunks for line in chunk.splitlines()))
-        self._is_loaded, self._chunks = True, len(chunks)
         newer = {record.id for record in self.records}
         earlier = [record for record in stored if record.id not in newer]
         finished = [record for record in earlier if record.started_at is not None]
         self.recent = deque([*finished, *self.recent], KEPT_RUNS)
         self.failed = deque([*(record for record in finished if record.error), *self.failed], KEPT_RUNS)
-        if not self._was_unloaded:
+        if self._shelved is _ShelvedRuns.UNREAD:
             self.queued = {record.id: record for record in earlier if record.started_at is None} | self.queued
+        self._shelved, self._chunks = _ShelvedRuns.LOADED, len(chunks)
         for record in finished:
             self._weigh(record)
 
     def unload(self) -> None:
         """Forgets the finished runs that are on the shelf."""
-        if self._may_append >= 0 and self._unsaved < KEPT_RUNS and self._chunks:
+        if not self._must_rewrite and self._unsaved < KEPT_RUNS and self._chunks:
             self._count()
             self.recent = deque(_last(self.recent, self._unsaved), KEPT_RUNS)
             self.failed = deque((record for record in self.recent if record.error), KEPT_RUNS)
             self._heavy, self._weight = deque(), 0
-            self._is_loaded, self._was_unloaded = False, True
+            self._shelved = _ShelvedRuns.UNLOADED
 
     async def save(self) -> None:
         """The first save writes the whole shelf."""
-        if not (self._unsaved or self._unsaved_queued or self._may_append < 0):
+        if not (self._unsaved or self._unsaved_queued or self._must_rewrite):
             return
         if whole := self._is_rewrite_due:
             await self.load()
@@ -124,6 +135,7 @@ class Ledger:
         records = self.records if whole else [*_last(self.recent, self._unsaved), *queued]
         self._unsaved, self._unsaved_queued = 0, []
         lines = encode_records(records, self._secrets)
+        self._must_rewrite = False
         self._may_append = len(lines) + MIB if whole else max(0, self._may_append - len(lines))
         chunk, stale = (0, range(1, self._chunks)) if whole else (self._chunks, range(0))
         any_waiting = any(map(is_waiting, self.queued.values()))
