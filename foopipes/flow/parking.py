@@ -26,18 +26,19 @@ class ParkedRun(Struct, eq=False):
     _is_parked: bool = True
     _task: asyncio.Task[Any] | None = None
     _cancellations: int = 0
-    _since: float = 0
+    _waiting_since: float = 0
 
     def follow_writes(self, landed: asyncio.Future[None] | None = None) -> None:
+        """Counts the writes that have landed, in order. At one that has not, it becomes that write's callback."""
         if not self._is_parked:
             return
         run, entries = self.run, self.writes.entries
         while entries:
             write, item, step, _ = entries[0]
             if write is landed:
-                run.counts[step.counters + SECONDS] += perf_counter() - self._since
+                run.counts[step.counters + SECONDS] += perf_counter() - self._waiting_since
             elif not write.done():
-                run.record.waiting[0], self._since = (step.info, clock.now()), perf_counter()
+                run.record.waiting[0], self._waiting_since = (step.info, clock.now()), perf_counter()
                 write.add_done_callback(self.follow_writes)
                 return
             if write.cancelled() or write.exception():
@@ -60,7 +61,7 @@ class ParkedRun(Struct, eq=False):
         return bool(self._task and self._task.done())
 
     async def hand_over(self) -> None:
-        """To the current task, which is cancelled here if the run was."""
+        """Makes the current task the run's own. If the run was cancelled while it had none, that is raised here."""
         self._task = task = asyncio.current_task()
         assert task
         self.run.record.waiting.clear()

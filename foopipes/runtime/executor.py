@@ -34,7 +34,10 @@ class Executor:
         self._order = WriteOrder(environment.host.data.path)
 
     def start(self, pipeline: CompiledPipeline, job: Job) -> Awaitable[None] | None:
-        """Takes a routine job as far as it goes without waiting. Gives the `rest` for `finish`, if it needs that."""
+        """Takes a routine job as far as it goes without waiting.
+
+        Gives None if the run is over or parked. Otherwise, what it gives must be passed to `finish` as `rest`.
+        """
         run = open_run(self._environment, pipeline, self._order, job)
         run.task = self._running[job]
         try:
@@ -53,7 +56,7 @@ class Executor:
     async def finish(
         self, pipeline: CompiledPipeline, job: Job, rest: Awaitable[None] | None, turn: Awaitable[None] | None = None
     ) -> None:
-        """With no `rest` it does the whole run, once it is the job's `turn`."""
+        """Runs the job to its end in the current task: all of it, if there is no `rest`. `turn` is the quarantine's."""
         environment, settled = self._environment, False
         try:
             if turn is not None:

@@ -51,7 +51,7 @@ class Worker:
         self._draining = False
         self._starting = 0
         self._needs_tasks = False
-        """Whether the last run kept its task. While runs do not, one task starts them all."""
+        """Whether the last run to start needed a task to wait in. If not, one task is enough to start them all."""
         self._runners = Runners(environment.supervisor, self._run_jobs)
         self._ready: deque[Job] = deque()
         self._overtaking: deque[Job] = deque()
@@ -82,7 +82,7 @@ class Worker:
         self.wake()
 
     async def rest(self, job: Job, waiting: Awaitable[Any]) -> None:
-        """With a concurrency of 1, never reorder."""
+        """Lets the run give up its place while it waits. With a concurrency of 1 it keeps it, to keep the order."""
         is_shared = job.partition is not None or (job.source and self._environment.router.service.replicated)
         self.resting.most = (
             0 if self.pipeline.definition.semaphore == 1 else _BROKER_PREFETCH if is_shared else MOST_WAITING
@@ -176,7 +176,7 @@ class Worker:
         self.wake()
 
     def withdraw(self, source: Source, only: TagFilter = None) -> list[Any]:
-        """Another replica may be running these now, and going past them."""
+        """Drops the source's waiting jobs, since another replica may be running them now. Gives their tags."""
         is_lost = partial(Job.is_from, source=source, only=only)
         jobs = [*self._lanes.withdraw(is_lost), *self._bursts.withdraw(is_lost)]
         jobs += self.gatherer.withdraw(is_lost) if self.gatherer else ()
@@ -192,7 +192,7 @@ class Worker:
         return [each.tag for job in jobs for each in (job, *job.absorbed) if each.source is source]
 
     def abandon(self, source: Source, only: TagFilter = None) -> list[Any]:
-        """So that they write nothing over the work of later messages."""
+        """Cancels the runs of messages that the source took back, so that they overwrite no later message's work."""
         tags = []
         for job, task in self.running.items():
             if job.is_from(source, only) and not job.settling and not (job.run and job.run.shared.committing):
