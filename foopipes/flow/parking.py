@@ -55,6 +55,8 @@ class ParkedRun(Struct, eq=False):
             self._task.cancel()
         else:  # a task that is cancelled before it starts would never clean up
             self._cancellations += 1
+            if self.writes.entries:
+                self.writes.entries[0][0].cancel()  # at once, or it could still leave with the next batch
             self._unpark()
 
     def done(self) -> bool:

@@ -38,9 +38,9 @@ class Executor:
 
         Gives None if the run is over or parked. Otherwise, what it gives must be passed to `finish` as `rest`.
         """
-        run = open_run(self._environment, pipeline, self._order, job)
-        run.task = self._running[job]
         try:
+            run = open_run(self._environment, pipeline, self._order, job)
+            run.task = self._running[job]
             rest = pipeline.head(announce_start(self._environment, pipeline, job, run), run)
         except BaseException as raised:
             return _raise(raised)

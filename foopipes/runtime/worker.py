@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import Awaitable, Sequence
 from contextvars import copy_context
 from functools import partial
+from time import perf_counter
 from typing import Any
 
 from msgspec.structs import replace
@@ -32,6 +33,7 @@ from foopipes.runtime.turns import Bursts, Lanes
 MOST_WAITING = 10_000
 _BROKER_PREFETCH = 2000
 _SETTLING_SECONDS = 1.0
+_TIME_SLICE_SECONDS = 0.1
 
 
 class Worker:
@@ -290,7 +292,7 @@ class Worker:
     async def _run_jobs(self, job: Job | None = None) -> None:
         """One after another, from `job` if that has begun already."""
         environment, quarantine, executor = self._environment, self._environment.quarantine, self._executor
-        task = asyncio.current_task()
+        task, slice_ends = asyncio.current_task(), perf_counter() + _TIME_SLICE_SECONDS
         assert task
         self._starting -= job is None
         try:
@@ -310,6 +312,8 @@ class Worker:
                 pipeline, rest, turn = self.pipeline, None, quarantine.enter(job)
                 if not turn and is_routine(environment, pipeline, job) and not (rest := executor.start(pipeline, job)):
                     self._needs_tasks = False
+                    if perf_counter() > slice_ends:  # a new task goes on, once the loop has seen to its other work
+                        return
                 else:
                     if not self._needs_tasks:
                         self._needs_tasks = True

@@ -52,8 +52,9 @@ def test_the_crash_count_finds_the_message(project):
     assert {"bad": False} in project.lines("out")
 
 
-def test_many_short_blocks_are_not_one_long_one(project):
-    configure(project, "{ module: m, function: dawdles }")
+@pytest.mark.parametrize("step", ["{ module: m, function: dawdles }", "{ log: x, if: 'sum(range(500_000)) < 0' }"])
+def test_many_short_blocks_are_not_one_long_one(project, step):
+    configure(project, step)
     project.publish("in", *range(1, 41))
     project.run_until_idle()
     assert sorted(project.lines("out")) == list(range(1, 41))

@@ -76,6 +76,8 @@ class Writer:
 
     async def catch_up(self) -> None:
         """Returns once the writes that have started are over."""
+        if self._last and self._last.cancelled():  # those before it may not be
+            self.write(TableWrite("", (), ()))
         if self._last and not self._last.done():
             await asyncio.wait([self._last])
 

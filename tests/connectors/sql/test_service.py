@@ -2,6 +2,7 @@ import sys
 
 import pytest
 
+from foopipes.connectors.sql.writer import TableWrite
 from tests.support.link import Link
 from tests.support.mariadb import shared_mariadb
 from tests.support.postgres import shared_postgres
@@ -87,3 +88,12 @@ def test_a_missing_driver_is_refused_with_the_command_that_installs_it(project, 
     monkeypatch.setitem(sys.modules, "asyncmy", None)
     [problem] = project.problems("services: { sql: { type: sql, url: 'mysql://a/b' } }")
     assert "pip install '.[mysql]'" in problem
+
+
+async def test_a_statement_waits_for_earlier_writes_though_the_last_was_withdrawn(lite):
+    async with lite.project.inside(lite.head() + "\npipelines: [{ to: [{ insert: t }] }]") as inside:
+        writer = inside.engine.project.services["sql"].service._writer
+        first, last = (writer.write(TableWrite("t", (), [{"id": n, "name": "a"}])) for n in (1, 2))
+        last.cancel()
+        await writer.catch_up()
+        assert (first.done(), lite.rows("select id from t")) == (True, ["1"])
