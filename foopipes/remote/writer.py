@@ -90,14 +90,12 @@ class Writer:
         return outcomes
 
     async def _perform(self, path: str, alike: list[Any]) -> Sequence[Exception | None]:
-        match alike[-1]:  # of several replacements, only the last needs writing
-            case Replace(content) if content is not None:
-                await self._replace(path, io.BytesIO(content) if isinstance(content, bytes) else content)
+        match alike[0]:
             case Replace():
-                await self._access.call(partial(self._server.delete, path))
+                return await self._replace_with_last(path, alike)
             case Rewrite(edit):
                 content = await asyncio.to_thread(edit, await self._access.read_whole(path, MAX_BODY_BYTES) or b"")
-                await self._replace(path, io.BytesIO(content))
+                await self._replace(path, content)
             case Append():
                 while True:
                     try:
@@ -106,13 +104,32 @@ class Writer:
                         continue
         return [None] * len(alike)
 
-    async def _replace(self, path: str, content: IO[bytes]) -> None:
-        async def write() -> None:
-            if not content.closed:  # it is closed if its run was cancelled
-                content.seek(0)
-                await self._server.write(path, content)
+    async def _replace_with_last(self, path: str, replacements: list[Replace]) -> list[Exception | None]:
+        """Only the last needs writing. If its run was cancelled, the one before takes its place."""
+        count = len(replacements)
+        while count and not await self._replace(path, replacements[count - 1].content):
+            count -= 1
+        withdrawn = TaskError(f"cannot write {path}: its content was closed")
+        return [None if number < count else withdrawn for number in range(len(replacements))]
 
-        await self._access.call(write)
+    async def _replace(self, path: str, content: bytes | IO[bytes] | None) -> bool:
+        """False if the content was closed before it was written, as it is when its run is cancelled."""
+        if content is None:
+            await self._access.call(partial(self._server.delete, path))
+            return True
+        file = io.BytesIO(content) if isinstance(content, bytes) else content
+
+        async def write() -> bool:
+            try:
+                file.seek(0)
+                await self._server.write(path, file)
+            except Exception:
+                if file.closed:
+                    return False
+                raise
+            return True
+
+        return await self._access.call(write)
 
     async def _append(self, path: str, appends: list[Append]) -> list[Exception | None]:
         first, status = appends[0], await self._server.status(path)

@@ -1,5 +1,6 @@
 """What every file service on another server does."""
 
+import asyncio
 import gzip
 import hashlib
 import io
@@ -104,6 +105,28 @@ async def test_a_large_file_streams_both_ways_through_a_cut_and_is_never_seen_in
             assert len(chunk) <= 2**20
             digest.update(chunk)
     assert digest.digest() == hashlib.sha256(content).digest() and far.names() == ["large"]
+
+
+@pytest.mark.parametrize("moment", ["in an outage", "in its upload"])
+async def test_a_replacement_is_written_when_the_one_after_it_is_given_up(far, moment):
+    class GivenUp(io.BytesIO):
+        def read(self, *size):
+            self.close()
+            return super().read(*size)
+
+    async with far.project.inside(far.text(writing("log"), linked=True)) as inside:
+        files, content = inside.engine.project.services["far"].service, GivenUp(b"given up")
+        await eventually(lambda: not files.problem)
+        if moment == "in an outage":
+            far.server.link.cut()
+        written = files.replace("a", b"first"), files.replace("a", b"second"), files.replace_from("a", content)
+        if moment == "in an outage":
+            await eventually(lambda: files.problem)
+            written[-1].cancel()
+            content.close()
+            far.server.link.mend()
+        first, second, last = await asyncio.gather(*written, return_exceptions=True)
+    assert (first, second, far.get("a")) == (None, None, b"second") and last
 
 
 @pytest.mark.parametrize("fault", ["a cut link", "a restart"])
