@@ -1,6 +1,5 @@
 """The `script` task."""
 
-import functools
 import hashlib
 import ipaddress
 import re
@@ -25,6 +24,9 @@ from foopipes.api import (
 
 _FETCH_SECONDS = 30
 _IMPORT = re.compile(r"(\w+(?:\.\w+)*)(?:\s+as\s+(\w+))?")
+
+_fetched: dict[tuple[str, str | None], Code] = {}
+"""By `src` and `sha256`, so that a reload does not depend on the server. Code that was refused is fetched again."""
 
 
 class Script(Task, names="script", default="script"):
@@ -75,9 +77,12 @@ class Script(Task, names="script", default="script"):
         importer = self._importer(setup)
         imports = self._import(importer)
         try:
-            self._run, self._yields = compile_script(self.script or self._read(setup), imports, importer, setup)
+            code = self.script or _fetched.get((self.src or "", self.sha256)) or self._read(setup)
+            self._run, self._yields = compile_script(code, imports, importer, setup)
         except ArgumentError as error:
             raise ArgumentError(str(error), error.argument or given[0]) from None
+        if self.src:
+            _fetched[self.src, self.sha256] = code
 
     def run(self, item: Item, run: RunContext) -> Outputs:
         return self._run(item, run)
@@ -110,7 +115,7 @@ class Script(Task, names="script", default="script"):
                 with path.open("rb") as file:
                     name, content = str(path), file.read(limits.MAX_CONFIG_BYTES + 1)
             else:
-                name, content = str(self.src).partition("?")[0], _fetch(self.src, self.sha256)
+                name, content = str(self.src).partition("?")[0], _fetch(str(self.src))
             if len(content) > limits.MAX_CONFIG_BYTES:
                 raise ValueError(f"it is larger than the limit of {limits.MAX_CONFIG_BYTES // limits.MIB} MiB")
             text = content.decode("utf-8-sig")
@@ -139,9 +144,7 @@ def _trusted(url: str) -> str:
     raise ValueError(f"code is fetched only over https or from loopback, not from {url.partition('?')[0]}")
 
 
-@functools.lru_cache(maxsize=256)
-def _fetch(url: str, sha256: str | None) -> bytes:
-    """Remembered, so that a reload does not depend on the server. A new `sha256` fetches again."""
+def _fetch(url: str) -> bytes:
     import http.client
     import urllib.request
 

@@ -221,6 +221,18 @@ async def test_src_is_fetched_once_and_checked(project, served):
 
 
 @pytest.mark.parametrize(
+    ("wrong", "is_pinned"), [(b"return 0", True), (b"<h1>Back soon</h1>", False), (b"\xff", False)]
+)
+async def test_src_that_was_refused_is_fetched_again(project, served, wrong, is_pinned):
+    pin = f", sha256: {hashlib.sha256(b'return obj + 1').hexdigest()}" * is_pinned
+    step = f'{{ script, src: "{served}/mended.py"{pin} }}'
+    project.write("mended.py", wrong)
+    assert project.problems(f"pipelines: [{{ id: a, do: [{step}] }}]")
+    project.write("mended.py", b"return obj + 1")
+    assert (await project.flow(step, 1)).outputs == [2]
+
+
+@pytest.mark.parametrize(
     "steps",
     [
         r"""{ script: "for n in obj:\n  run.position = f'row {n}'\n  yield n" }""",
