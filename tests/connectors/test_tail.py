@@ -11,7 +11,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from foopipes.api import FoopipesError
+from foopipes.api import Address, FoopipesError
 from foopipes.connectors.tail import Tail
 from foopipes.connectors.tail.follower import Follower
 from foopipes.connectors.tail.reader import MAX_LINE_BYTES
@@ -90,6 +90,48 @@ async def test_a_rotated_file_is_finished_first_and_its_late_lines_are_not_lost(
         append(Path(f"{log}.1"), b"late\n")
         await eventually(lambda: "late" in outlet.data)
     assert outlet.data == ["one", "two", "unfinished", "three", "late"]
+
+
+async def test_late_lines_in_a_rotated_file_come_once_across_restarts(host, log):
+    log.write_bytes(b"one\n")
+    assert await lines(host) == ["one"]
+    rotate(log)
+    append(log, b"two\n")
+    assert await lines(host) == ["two"]
+    append(Path(f"{log}.1"), b"late\n")
+    assert await lines(host) == ["late"]
+    assert await lines(host) == []
+    append(Path(f"{log}.1"), b"unfinished")
+    rotate(log)
+    append(log, b"three\n")
+    assert await lines(host) == ["unfinished", "three"]
+    Path(f"{log}.1").unlink()
+    append(log, b"four\n")
+    assert await lines(host) == ["four"]
+
+
+def test_a_late_line_needs_no_line_break_once_its_file_is_let_go(log, monkeypatch):
+    monkeypatch.setattr("foopipes.connectors.tail.follower._LINGER_SECONDS", 0)
+    log.write_bytes(b"one\n")
+    with closing(Follower(log, "utf-8")) as follower:
+        assert drain(follower) == ["one"]
+        rotate(log)
+        append(log, b"two\n")
+        assert follower.read() == []
+        append(Path(f"{log}.1"), b"late")
+        assert drain(follower) == ["late", "two"]
+        assert follower.look_again_in is None
+
+
+async def test_a_position_that_names_no_rotated_file_still_opens(host, log):
+    log.write_bytes(b"one\n")
+    await lines(host)
+    positions = host.data.documents("tail:trigger")
+    stored = await positions.get(Address("app.log"))
+    fields = "v", "inode", "offset", "mark", "modified", "in_long_line"
+    await positions.put(Address("app.log"), {field: stored[field] for field in fields})
+    append(log, b"two\n")
+    assert await lines(host) == ["two"]
 
 
 @pytest.mark.parametrize("move", [Path.rename, shutil.copy])

@@ -34,6 +34,8 @@ class Position(Struct, frozen=True):
     modified: int = 0
     """The file's time, in nanoseconds, when it was last read."""
     in_long_line: bool = False
+    rotated: "Position | None" = None
+    """The position in the previous file, which may get late lines."""
 
 
 class Reader:
