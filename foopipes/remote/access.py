@@ -49,8 +49,14 @@ class Access:
         return await self.call(partial(self.server.status, path))
 
     async def entries(self, folder: str) -> dict[str, FileStatus | None]:
-        async def entries() -> dict[str, FileStatus | None]:
-            return {name: status async for name, status in self.server.entries(folder)}
+        return await self.entries_if_present(folder) or {}
+
+    async def entries_if_present(self, folder: str) -> dict[str, FileStatus | None] | None:
+        async def entries() -> dict[str, FileStatus | None] | None:
+            try:
+                return {name: status async for name, status in self.server.entries(folder)}
+            except FileNotFoundError:
+                return None
 
         return await self.call(entries)
 

@@ -54,8 +54,9 @@ class FileServer(ABC):
 
     @abstractmethod
     def entries(self, folder: str) -> AsyncIterator[tuple[str, FileStatus | None]]:
-        """Each name with its status, or None for a folder. A missing folder is empty.
+        """Each name with its status, or None for a folder.
 
+        A missing folder raises `FileNotFoundError`, unless folders exist only while they hold something.
         Bytes of a name that are not UTF-8 are given as surrogates.
         """
 

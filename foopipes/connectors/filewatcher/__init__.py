@@ -99,8 +99,6 @@ class FileWatcher(Trigger, FolderWatcher, names="filewatcher"):
         await self._take(outlet, Watch([self._path], recursive=self._pattern.recursive, until=outlet.stopping))
 
     async def _take(self, outlet: Outlet, watch: Watch) -> None:
-        if isinstance(self._folder, RemoteFolder):
-            await self._folder.warn_if_missing()
         usual = _STABLE_UPLOAD_SECONDS if self.service and self.service.shows_uploads else _STABLE_SECONDS
         stable_for = usual if self.stable_for is None else self.stable_for
         self._intake = Intake(self._folder, watch, stable_for, self._ledger, outlet)

@@ -60,9 +60,12 @@ class RemoteFolder(WatchedFolder):
         folders: list[tuple[str, ...]] = [()]
         for above in folders:
             try:
-                entries = await self._service.access.entries(self._on_server("/".join(above)))
+                entries = await self._service.access.entries_if_present(self._on_server("/".join(above)))
             except TaskError as error:
                 problems.add(str(error))
+                continue
+            if entries is None:  # it may only be unmounted, so its files are not taken to be gone
+                problems.add(f"there is no folder {self._service.locate(self.message_path('/'.join(above)))}")
                 continue
             for name, status in entries.items():
                 relative = "/".join(parts := (*above, name))
@@ -79,13 +82,6 @@ class RemoteFolder(WatchedFolder):
             log.warning("%s", problem)
         self._warned, self._listing_is_complete = problems | misnamed, not problems
         return found
-
-    async def warn_if_missing(self) -> None:
-        """It never warns for S3, where a folder exists only while it holds something."""
-        parent, name = posixpath.split(self._on_server(""))
-        with suppress(TaskError):
-            if name and self._service.shows_uploads and name not in await self._service.access.entries(parent):
-                log.warning("there is no folder %s yet", self._service.locate(self._path))
 
     async def gone(self, names: Collection[str]) -> list[str]:
         return list(names) if self._listing_is_complete else []

@@ -122,16 +122,20 @@ class SftpServer(FileServer):
 
     async def entries(self, folder: str) -> AsyncIterator[tuple[str, FileStatus | None]]:
         found: dict[str, Any] = {}
+        listed = None
         async with self._session("list", folder) as (sftp, _):
             with suppress(*_MISSING):
-                for entry in await sftp.readdir((folder or ".").encode()):
-                    with suppress(*_MISSING):
-                        name, attributes = entry.filename.decode(errors="surrogateescape"), entry.attrs
-                        if attributes.type == FILEXFER_TYPE_SYMLINK:
-                            attributes = await sftp.stat(posixpath.join(folder.encode(), entry.filename))
-                            if attributes.type == FILEXFER_TYPE_DIRECTORY:
-                                continue
-                        found[name] = attributes
+                listed = await sftp.readdir((folder or ".").encode())
+            for entry in listed or ():
+                with suppress(*_MISSING):
+                    name, attributes = entry.filename.decode(errors="surrogateescape"), entry.attrs
+                    if attributes.type == FILEXFER_TYPE_SYMLINK:
+                        attributes = await sftp.stat(posixpath.join(folder.encode(), entry.filename))
+                        if attributes.type == FILEXFER_TYPE_DIRECTORY:
+                            continue
+                    found[name] = attributes
+        if listed is None:
+            raise FileNotFoundError(folder)
         for name, attributes in found.items():
             is_inside = name not in ("", ".", "..") and "/" not in name
             if is_inside and attributes.type in (FILEXFER_TYPE_REGULAR, FILEXFER_TYPE_DIRECTORY):

@@ -2,6 +2,7 @@
 
 import asyncio
 import io
+from pathlib import Path
 
 import asyncssh
 import pytest
@@ -95,3 +96,18 @@ async def test_a_watcher_tells_of_a_missing_folder_and_of_a_name_that_it_cannot_
         await eventually(lambda: "there is no folder" in caplog.text)
         far.put("in/M\udce4rz.csv", b"")
         await eventually(lambda: "given a name in UTF-8" in caplog.text)
+
+
+def test_a_watched_folder_that_is_missing_for_a_while_keeps_its_files_known(project):
+    far = Far(project, shared_file_server("sftp"))
+    far.put("in/a", b"1")
+    far.config(
+        '- { when: [inbox], do: [{ select: "$.name" }], to: [{ file: out, append: true }] }',
+        "inbox: { type: filewatcher, service: far, path: in, stableFor: 0.1s }",
+    )
+    project.run_until_idle()
+    away = Path(far.place, "in").rename(Path(far.place, "away"))
+    project.run_until_idle()
+    away.rename(Path(far.place, "in"))
+    project.run_until_idle()
+    assert project.lines("out") == ["a"]
