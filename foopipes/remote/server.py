@@ -49,8 +49,11 @@ class FileServer(ABC):
         """A missing file is fine."""
 
     @abstractmethod
-    async def move(self, path: str, target: str) -> None:
-        """The caller has checked that `target` does not exist."""
+    async def move(self, path: str, status: FileStatus, target: str) -> None:
+        """The caller has checked that `target` does not exist.
+
+        With a tag in `status`, it moves that version or raises `ChangedError`. With none, the caller checks what moved.
+        """
 
     @abstractmethod
     def entries(self, folder: str) -> AsyncIterator[tuple[str, FileStatus | None]]:

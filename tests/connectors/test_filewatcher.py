@@ -192,6 +192,34 @@ async def test_the_archive_may_be_on_another_disk(host, inbox, tmp_path, monkeyp
     assert (contents(inbox), contents(tmp_path / "done")) == ([], ["a"])
 
 
+@pytest.mark.parametrize("disk", ["same", "other"])
+async def test_a_file_that_comes_just_before_the_move_is_not_archived_unread(host, inbox, tmp_path, monkeypatch, disk):
+    def upload_before_removal_of(path):
+        if path == inbox / "a" and (inbox / ".newer").exists():
+            (inbox / ".newer").rename(path)
+
+    def replace(source, target):
+        if disk == "other" and source.parent != target.parent:
+            raise OSError(errno.EXDEV, "Invalid cross-device link")
+        upload_before_removal_of(source)
+        source.rename(target)
+
+    def unlink(path, *, real=Path.unlink, **options):
+        upload_before_removal_of(path)
+        real(path, **options)
+
+    monkeypatch.setattr(Path, "replace", replace)
+    monkeypatch.setattr(Path, "unlink", unlink)
+    (inbox / "a").write_text("old")
+    (inbox / ".newer").write_text("new")
+    async with serving(await watcher(host, archive="done"), RecordingOutlet()) as outlet:
+        (await outcome(outlet, 0)).set_result(True)
+        second = await outcome(outlet, 1)
+        assert contents(inbox) == ["new"] and "new" not in contents(tmp_path / "done")
+        second.set_result(True)
+    assert contents(inbox) == [] and "new" in contents(tmp_path / "done")
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="it takes Linux's leases")
 async def test_an_upload_that_stalls_waits_until_it_is_closed(host, inbox):
     async with serving(await watcher(host), RecordingOutlet()) as outlet:

@@ -96,14 +96,14 @@ class LocalFolder(WatchedFolder):
         return Versions(present, archived)
 
     @_on_thread
-    def move_to_archive(self, name: str, stamp: Stamp) -> bool:
+    def move_to_archive(self, name: str, stamp: Stamp, sha256: str) -> bool:
         assert self.archive
         source, wanted = self.path / name, self.archive / name
         wanted.parent.mkdir(parents=True, exist_ok=True)
         if not self._is_unchanged(name, stamp):
             return False
         try:
-            _rename_to_free_name(source, wanted)
+            moved = _move_version(source, wanted, stamp, sha256)
         except OSError as error:
             if error.errno != errno.EXDEV:
                 raise
@@ -116,10 +116,12 @@ class LocalFolder(WatchedFolder):
                 _rename_to_free_name(draft, wanted)
             finally:
                 draft.unlink(missing_ok=True)
-            if self._is_unchanged(name, stamp):
-                source.unlink()
+            # It is set aside first, since removing it by name could remove a newer file.
+            aside = source.with_name(draft.name)
+            if moved := _move_version(source, aside, stamp, sha256) if self._is_unchanged(name, stamp) else None:
+                moved.unlink()
         sync_path(source.parent)
-        return True
+        return moved is not None
 
     def _is_unchanged(self, name: str, stamp: Stamp) -> bool:
         with suppress(FileNotFoundError):
@@ -163,7 +165,18 @@ def _is_gone(path: Path) -> bool:
     return False
 
 
-def _rename_to_free_name(source: Path, wanted: Path) -> None:
+def _move_version(source: Path, wanted: Path, stamp: Stamp, sha256: str) -> Path | None:
+    """Gives the name that it took. A newer version that came just before the move is put back."""
+    target = _rename_to_free_name(source, wanted)
+    with suppress(FileNotFoundError):
+        moved = Stamp.of(target.stat())._replace(changed=stamp.changed)  # a move sets this time, and on a share, more
+        if moved != stamp and (moved.size != stamp.size or _sha256(target) != sha256):
+            _rename_to_free_name(target, source)
+            return None
+    return target
+
+
+def _rename_to_free_name(source: Path, wanted: Path) -> Path:
     for stem in archived_stems(wanted.stem):
         target = wanted.with_stem(stem)
         with suppress(FileExistsError):
@@ -175,6 +188,7 @@ def _rename_to_free_name(source: Path, wanted: Path) -> None:
         target.unlink()
         raise
     sync_path(target.parent)
+    return target
 
 
 def _is_network_share(device: int) -> bool:

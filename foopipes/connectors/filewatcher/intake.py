@@ -157,7 +157,7 @@ class Intake:
         seen = self._seen[name]
         await self._ledger.save(name)
         try:
-            if self._needs_archiving(seen) and await self._folder.move_to_archive(name, seen.stamp):
+            if self._needs_archiving(seen) and await self._folder.move_to_archive(name, seen.stamp, seen.sha256):
                 await self._ledger.forget([name])
         except (OSError, TaskError) as error:
             self._retry_later(name, seen.stamp, "archive", error)

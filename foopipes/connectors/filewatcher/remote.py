@@ -96,7 +96,8 @@ class RemoteFolder(WatchedFolder):
             if self._pattern.takes_file(name.split("/")) and (status := await access.status(self._on_server(name))):
                 present = await self._sha256(self._on_server(name), status)
             if self._archive is not None:
-                folder, stem, suffix = self._in_archive(name)
+                folder, file = posixpath.split(self._in_archive(name))
+                stem, suffix = posixpath.splitext(file)
                 is_version = re.compile(rf"{re.escape(stem)}(\.\d{{8}}T\d{{6}}Z(-\d+)?)?{re.escape(suffix)}").fullmatch
                 found = [(s.modified, n, s) for n, s in (await access.entries(folder)).items() if s and is_version(n)]
                 if found:
@@ -106,27 +107,44 @@ class RemoteFolder(WatchedFolder):
                         archived.add(last)
         return Versions(present, archived, last)
 
-    async def move_to_archive(self, name: str, stamp: Stamp) -> bool:
-        server, (folder, stem, suffix) = self._service.access.server, self._in_archive(name)
-
-        async def move() -> bool:
-            status = await server.status(self._on_server(name))
-            if not status or _stamp(status) != stamp:
-                return False
-            for each in archived_stems(stem):
-                if not await server.status(target := posixpath.join(folder, each + suffix)):
-                    await server.move(self._on_server(name), target)
-                    break
+    async def move_to_archive(self, name: str, stamp: Stamp, sha256: str) -> bool:
+        access, path = self._service.access, self._on_server(name)
+        if not (status := await access.status(path)) or _stamp(status) != stamp:
+            return False
+        if not (target := await self._move(path, self._in_archive(name), only=status)):
+            return False
+        if status.tag or not (moved := await access.status(target)) or moved == status:
             return True
+        if moved.size == status.size and await self._sha256(target, moved) == sha256:
+            return True  # on some servers a move sets the time
+        await self._move(target, path)  # an upload came just before the move
+        return False
 
-        return await self._service.access.call(move)
+    async def _move(self, path: str, wanted: str, *, only: FileStatus | None = None) -> str | None:
+        """Gives the free name that it took, or None if the file has changed or gone."""
+        server, (stem, suffix) = self._service.access.server, posixpath.splitext(wanted)
+        target: str | None = None
+
+        async def move() -> str | None:
+            nonlocal target
+            status = await server.status(path)
+            if not status or (only and status != only):
+                return target if target and await server.status(target) else None  # an outage may have hidden the move
+            for each in archived_stems(stem):
+                if not await server.status(each + suffix):
+                    await server.move(path, status, target := each + suffix)
+                    break
+            return target
+
+        with suppress(ChangedError):
+            return await self._service.access.call(move)
+        return None
 
     def _on_server(self, name: str) -> str:
         return self._service.path_of(self.message_path(name))
 
-    def _in_archive(self, name: str) -> tuple[str, str, str]:
-        folder, file = posixpath.split(self._service.path_of(posixpath.join(self._archive or "", name)))
-        return (folder, *posixpath.splitext(file))
+    def _in_archive(self, name: str) -> str:
+        return self._service.path_of(posixpath.join(self._archive or "", name))
 
     async def _sha256(self, path: str, status: FileStatus) -> str | None:
         digest = hashlib.sha256()

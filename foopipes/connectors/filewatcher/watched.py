@@ -50,8 +50,8 @@ class WatchedFolder(ABC):
     async def versions_since(self, name: str, since: float) -> Versions: ...
 
     @abstractmethod
-    async def move_to_archive(self, name: str, stamp: Stamp) -> bool:
-        """False if the file is no longer as stamped."""
+    async def move_to_archive(self, name: str, stamp: Stamp, sha256: str) -> bool:
+        """False if the file is no longer as stamped. A newer version stays in the folder, or is put back."""
 
 
 def archived_stems(stem: str) -> Iterator[str]:

@@ -5,9 +5,10 @@ import html
 import io
 import os
 import re
-from collections.abc import AsyncIterator, Iterator, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from datetime import timedelta
+from functools import partial
 from pathlib import Path
 from typing import IO, Any
 
@@ -44,7 +45,8 @@ class Bucket(FileServer):
             keys = {name: settings.pop(name) for name in ("access_key_id", "secret_access_key")}
             credentials = {**keys, "token": settings.pop("session_token", None), "expires_at": None}
             settings["credential_provider"] = lambda: credentials
-        self._store = S3Store(bucket, client_options=options, retry_config={"max_retries": 0}, **settings)
+        self._new_store = partial(S3Store, bucket, retry_config={"max_retries": 0}, **settings)
+        self._store, self._options = self._new_store(client_options=options), options
         self._name, self._folder = f"s3://{bucket}", folder
         self._uploads: set[asyncio.Future[Any]] = set()
 
@@ -112,9 +114,16 @@ class Bucket(FileServer):
         with self._translating_errors("delete", path), suppress(FileNotFoundError):
             await self._store.delete_async(path)
 
-    async def move(self, path: str, target: str) -> None:
+    async def move(self, path: str, status: FileStatus, target: str) -> None:
+        """A copy and a delete. An upload that lands between them stays."""
         with self._translating_errors("move", path):
-            await self._store.rename_async(path, target)
+            try:
+                await self._if_tagged("x-amz-copy-source-if-match", status, lambda s3: s3.copy_async(path, target))
+            except (FileNotFoundError, exceptions.PreconditionError):
+                raise ChangedError(f"{path} was changed meanwhile") from None
+        if await self.status(path) == status:  # some servers ignore the condition of a delete
+            with self._translating_errors("move", path), suppress(FileNotFoundError, exceptions.PreconditionError):
+                await self._if_tagged("if-match", status, lambda s3: s3.delete_async(path))
 
     async def entries(self, folder: str) -> AsyncIterator[tuple[str, FileStatus | None]]:
         with self._translating_errors("list", folder):
@@ -128,6 +137,17 @@ class Bucket(FileServer):
     async def close(self) -> None:
         if self._uploads:
             await asyncio.wait(self._uploads, timeout=2)
+
+    async def _if_tagged(self, header: str, status: FileStatus, request: Callable[[S3Store], Awaitable[None]]) -> None:
+        """obstore takes no condition for a copy or a delete, so the header goes on a client of its own."""
+        options = self._options | {"default_headers": {header: status.tag} if status.tag else {}}
+        store = await asyncio.to_thread(self._new_store, client_options=options, disable_bulk_delete=True)
+        try:
+            await request(store)
+        except exceptions.BaseError as error:
+            if "status code: 501" not in str(error):
+                raise
+            await request(self._store)  # the server does not implement the condition
 
     def _upload_ended(self, upload: asyncio.Future[Any]) -> None:
         self._uploads.discard(upload)

@@ -115,7 +115,7 @@ class SftpServer(FileServer):
             with suppress(*_MISSING):
                 await sftp.remove(path)
 
-    async def move(self, path: str, target: str) -> None:
+    async def move(self, path: str, status: FileStatus, target: str) -> None:
         async with self._session("move", path) as (sftp, _):
             await sftp.makedirs(posixpath.dirname(target) or ".", exist_ok=True)
             await sftp.rename(path, target)

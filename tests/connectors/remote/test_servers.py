@@ -1,11 +1,17 @@
 """What is particular to S3, or to SFTP."""
 
 import asyncio
+import hashlib
 import io
+import os
 from pathlib import Path
 
+import aiohttp
 import asyncssh
 import pytest
+from aiohttp import web
+from aiohttp.test_utils import RawTestServer
+from yarl import URL
 
 from tests.connectors.remote.conftest import Far
 from tests.support.file_servers import SshServer, shared_file_server
@@ -13,6 +19,9 @@ from tests.support.server import free_ports
 from tests.support.waiting import eventually
 
 WRITE = "- { when: [{ queue: in }], to: [{ file: a/x, service: far }] }"
+HEADERS = "ETag", "Last-Modified", "Content-Length", "Content-Range"
+ARCHIVER = "inbox: { type: filewatcher, service: far, path: in, archive: done, stableFor: 0.1s, interval: 0.1s }"
+READ = '- { when: [inbox], from: [{ readfile: "#{path}", format: json }], to: [{ file: out, append: true }] }'
 
 
 @pytest.mark.parametrize(
@@ -111,3 +120,60 @@ def test_a_watched_folder_that_is_missing_for_a_while_keeps_its_files_known(proj
     away.rename(Path(far.place, "in"))
     project.run_until_idle()
     assert project.lines("out") == ["a"]
+
+
+async def read_until_archived(far, **arguments):
+    async with far.project.inside(far.text(READ, ARCHIVER, **arguments)):
+        await eventually(lambda: "in/a" not in far.names() and far.project.lines("out") == [1, 22])
+    return sorted(far.get(name) for name in far.names())
+
+
+@pytest.mark.parametrize(
+    ("moment", "condition"),
+    [("before copy", "ignored"), ("after copy", "ignored"), ("after copy", "refused"), ("before delete", "honoured")],
+)
+async def test_an_upload_while_its_namesake_is_archived_on_s3_gets_its_own_run(project, moment, condition):
+    far, uploads = Far(project, shared_file_server("s3")), [b"22"]
+    far.put("in/a", b"1")
+
+    def upload_if(is_due):
+        if is_due and uploads:
+            far.put("in/a", uploads.pop())
+
+    async def relay(request):
+        """MinIO ignores the condition of a delete, so this stands in for the servers that do not."""
+        is_copy, url = "x-amz-copy-source" in request.headers, far.server.url + request.raw_path
+        is_delete = request.method == "DELETE" or "delete" in request.query
+        upload_if((is_copy and moment == "before copy") or (is_delete and moment == "before delete"))
+        if is_delete and (tag := request.headers.get("if-match")):
+            if condition == "refused":
+                return web.Response(status=501)
+            if condition == "honoured" and tag.strip('"') != hashlib.md5(far.get("in/a")).hexdigest():
+                return web.Response(status=412)
+        sent = {"headers": request.headers, "data": await request.read() or None}
+        async with aiohttp.request(request.method, URL(url, encoded=True), **sent) as answer:
+            upload_if(is_copy and moment == "after copy")
+            kept = {name: answer.headers[name] for name in HEADERS if name in answer.headers}
+            return web.Response(status=answer.status, headers=kept, body=await answer.read() or None)
+
+    async with RawTestServer(relay) as proxy:
+        archived = await read_until_archived(far, endpoint=f"http://127.0.0.1:{proxy.port}")
+    assert archived == ([b"22"] if moment == "before copy" else [b"1", b"22"])
+
+
+@pytest.mark.parametrize("after", ["nothing", "the answer is lost", "the time is set"])
+async def test_an_upload_while_its_namesake_is_archived_on_sftp_gets_its_own_run(project, monkeypatch, after):
+    far, uploads = Far(project, shared_file_server("sftp")), [b"22"]
+    far.put("in/a", b"1")
+
+    async def rename(sftp, path, target, real=asyncssh.SFTPClient.rename):
+        if is_first := bool(uploads):
+            far.put("in/a", uploads.pop())
+        await real(sftp, path, target)
+        if after == "the time is set":
+            os.utime(target, (0, Path(target).stat().st_mtime - 10))
+        if after == "the answer is lost" and is_first:
+            raise asyncssh.SFTPConnectionLost("cut")
+
+    monkeypatch.setattr(asyncssh.SFTPClient, "rename", rename)
+    assert await read_until_archived(far) == [b"22"]
