@@ -159,7 +159,7 @@ def _change_all(changes: list[Change]) -> None:
     try:
         for same in by_target.values():
             with _failing(same, same[-1].action):
-                folder = same[-1].apply()
+                folder = _apply_newest(same)
                 unsynced[folder] += same
     finally:
         for folder, made in unsynced.items():
@@ -167,3 +167,14 @@ def _change_all(changes: list[Change]) -> None:
                 with _failing(made, f"write in {folder}"):
                     sync_path(folder)
             _finish(made)
+
+
+def _apply_newest(changes: list[Change]) -> Path | None:
+    """A run that is cancelled meanwhile closes its content, and the change before its own then counts."""
+    for change in reversed(changes[1:]):
+        try:
+            return change.apply()
+        except ValueError:
+            if not (change.future and change.future.cancelled()):
+                raise
+    return changes[0].apply()

@@ -1,4 +1,5 @@
 import asyncio
+import io
 import os
 import signal
 import subprocess
@@ -182,3 +183,20 @@ async def test_a_held_write_can_be_withdrawn(tmp_path, files, disk):
     held.cancel()
     await eventually(lambda: not files.problem)
     assert (tmp_path / "out").read_bytes() == b""
+
+
+async def test_a_replacement_that_is_cancelled_midway_leaves_the_one_before_it(files, tmp_path):
+    loop = asyncio.get_running_loop()
+
+    async def cancel():
+        newer.cancel()
+        content.close()
+
+    class Cancelled(io.BytesIO):
+        def read(self, size):
+            asyncio.run_coroutine_threadsafe(cancel(), loop).result()
+            return super().read(size)
+
+    older, newer = files.replace("a", b"older"), files.replace_from("a", content := Cancelled(b"newer"))
+    await older
+    assert (tmp_path / "a").read_bytes() == b"older"
