@@ -4,6 +4,7 @@ import asyncio
 from collections import Counter
 from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import AsyncExitStack, suppress
+from typing import Any
 
 from foopipes.config.definitions import Project, every_step
 from foopipes.connectors.http.sign_in import saved
@@ -65,49 +66,61 @@ class Migration:
                     await self._drain(backend)
 
     async def _copy_store(self, store: Store) -> None:
-        """Once only, or a second run would bring back what the new daemon has deleted since."""
+        """Each index once only, or a second run would bring back what the new daemon has deleted since."""
         definition, done = self._old.services[store.name], self._target.documents("migration:stores")
-        mark = Address(stable_id(store.name, definition.fingerprint, str(self._engine.host.data.path)))
-        if await done.get(mark) is not MISSING:
-            self._warn(f"the store {store.name} was copied by an earlier run, and is left as it is now")
+        address = Address(stable_id(store.name, definition.fingerprint, str(self._engine.host.data.path)))
+        if (mark := await done.get(address)) is not MISSING:
+            self._warn(f"what an earlier run copied of the store {store.name} is left as it is now")
+            if "indexes" not in mark:  # it stands for the whole store
+                return
+        if entries := store.entries():
+            await self._copy(store.name, entries)
+            await done.put(address, {"v": 1})
             return
+        copied = [] if mark is MISSING else [tuple(pair) for pair in mark["indexes"]]
+        for pair in sorted(self._known_indexes(store).difference(copied)):
+            await self._copy(store.name, _documents_in(store, *pair))
+            copied.append(pair)
+            await done.put(address, {"v": 1, "indexes": copied})
+
+    async def _copy(self, name: str, changes: AsyncIterator[Change]) -> None:
         page: list[Change] = []
-        async for change in store.entries() or self._known_documents(store):
+        async for change in changes:
             page.append(change)
             if len(page) == _AT_ONCE:
-                await self._add_missing(store.name, page)
+                await asyncio.gather(*(self._add_if_missing(name, each) for each in page))
                 page = []
-        await self._add_missing(store.name, page)
-        await done.put(mark, {"v": 1})
+        await asyncio.gather(*(self._add_if_missing(name, each) for each in page))
 
-    async def _add_missing(self, name: str, changes: list[Change]) -> None:
-        documents = self._target.documents(name)
-        found = await asyncio.gather(*(documents.get(change.address) for change in changes))
-        missing = [change for change, there in zip(changes, found, strict=True) if there is MISSING]
-        for change, there in zip(changes, found, strict=True):
-            if (
-                there is not MISSING
-                and change.address.index != dedupe.INDEX
-                and encode_canonical(there) != encode_canonical(change.data)
-            ):
-                self._warn(f"the new {name} already has another value for {change.address.key!r}, which is kept")
-        await asyncio.gather(*(documents.put(change.address, change.data, ttl=change.ttl) for change in missing))
-        self.counts["document"] += len(missing)
+    async def _add_if_missing(self, name: str, change: Change) -> None:
+        """By compare-and-set, since a replica that was started early may be writing the same key."""
+        there: Any = MISSING
 
-    async def _known_documents(self, store: Store) -> AsyncIterator[Change]:
+        def is_missing(found: Any) -> bool:
+            nonlocal there
+            there = found
+            return found is MISSING
+
+        await self._target.commit([(name, Change(change.address, change.data, change.ttl, is_missing))])
+        if there is MISSING:
+            self.counts["document"] += 1
+        elif change.address.index != dedupe.INDEX and encode_canonical(there) != encode_canonical(change.data):
+            self._warn(f"the new {name} already has another value for {change.address.key!r}, which is kept")
+
+    def _known_indexes(self, store: Store) -> set[tuple[str, str]]:
         """For a store that cannot list everything: `set` values, internal indexes, and those the old config names."""
         indexes = {("", ""), (dedupe.INDEX, ""), (saved.INDEX, ""), (ledger.INDEX, "")}
         for pipeline in self._old.pipelines:
             for step in (step for chain in pipeline.sections.values() for step in every_step(chain)):
                 for family in (access.family for access in step.accesses if access.family.store == store.name):
                     if family.index is None or family.data_type is None:
-                        self._warn(f"{step.position}: an index that is bound cannot be listed, so it is not copied")
+                        self._warn(
+                            f"{step.position}: an index that is bound cannot be listed, so it is not copied; "
+                            "write it out in the old config, and run this again"
+                        )
                     else:
                         indexes.add((family.index, family.data_type))
-        for index, data_type in sorted(indexes):
-            async for key in store.keys(index, data_type):
-                if (data := await store.get(address := Address(key, index, data_type))) is not MISSING:
-                    yield Change(address, data)
+        return indexes
 
     async def _drain(self, backend: Backend) -> None:
         """Moves messages and dead letters. Copies would be delivered twice if the old daemon were started again."""
@@ -155,6 +168,12 @@ class Migration:
     async def _keep_letter(self, letter: DeadLetter) -> bool:
         await self._target.dead_letters.add(letter)
         return True
+
+
+async def _documents_in(store: Store, index: str, data_type: str) -> AsyncIterator[Change]:
+    async for key in store.keys(index, data_type):
+        if (data := await store.get(address := Address(key, index, data_type))) is not MISSING:
+            yield Change(address, data)
 
 
 def _backend_of(service: Service) -> Backend | None:

@@ -1,11 +1,14 @@
+import asyncio
 import json
 
+import asyncpg
 import pytest
 
-from foopipes.api import new_id
+from foopipes.api import Address, new_id
+from foopipes.backends.postgres.writes import place_of
 from tests.support.opensearch import opensearch  # noqa: F401
 from tests.support.rabbitmq import rabbitmq  # noqa: F401
-from tests.support.waiting import wait_until
+from tests.support.waiting import eventually, wait_until
 
 PIPELINES = """
 pipelines:
@@ -72,3 +75,39 @@ def test_state_that_was_left_behind_is_pointed_out(project, postgres_url):
     switch(project, postgres_url)
     daemon = project.start()
     wait_until(lambda: "see `foopipes migrate`" in daemon.log)
+
+
+async def test_a_value_that_a_replica_writes_meanwhile_is_kept(project, postgres_url):
+    await project.settle(PIPELINES, {"n": 1})
+    switch(project, postgres_url)
+    project.cli("queues", "--data-dir", "new")
+    replica = await asyncpg.connect(postgres_url)
+    try:
+        schema = await replica.fetchval("select schemaname from pg_tables where tablename = 'documents'")
+        insert = f'insert into "{schema}".documents (id, shelf, key, is_binary, body) values ($1, $2, $3, false, $4)'
+        async with replica.transaction():
+            await replica.execute(insert, *place_of("state", Address("last")), b"2")
+            migrating = asyncio.create_task(asyncio.to_thread(project.cli, "migrate", "--from", "old.yml"))
+            await eventually(lambda: replica.fetchval("select count(*) from pg_locks where not granted"))
+    finally:
+        await replica.close()
+    said = (await migrating).stderr
+    assert json.loads(project.cli("invoke", "show", "--data-dir", "new").stdout)["last"] == 2
+    assert "another value for 'last'" in said
+
+
+def test_a_bound_index_is_copied_once_it_is_written_out_and_nothing_is_copied_twice(project, postgres_url):
+    old = "services: { state: { type: file, path: state } }" + PIPELINES.replace("index: orders", 'index: "#{kind}"')
+    project.config(old)
+    project.publish("in", {"n": 1, "kind": "orders"})
+    project.run_until_idle()
+    switch(project, postgres_url)
+    first = project.cli("migrate", "--from", "old.yml")
+    assert "is not copied" in first.stderr and first.stdout.endswith(" 2 documents\n")
+    project.write("old.yml", old.replace("#{kind}", "orders"))
+    assert project.cli("migrate", "--from", "old.yml").stdout.endswith(" 1 document\n")
+    assert json.loads(project.cli("invoke", "show", "--data-dir", "new").stdout)["order"]["n"] == 1
+    forget = "  - { id: forget, do: [{ delete: state, index: orders, key: 1 }] }\n"
+    project.config((project.path / "foopipes.yml").read_text() + forget)
+    project.cli("invoke", "forget", "--data-dir", "new")
+    assert project.cli("migrate", "--from", "old.yml").stdout.endswith(" 0 documents\n")
