@@ -26,6 +26,9 @@ from foopipes.runtime.control import Control
 from foopipes.runtime.decoding import decode
 from foopipes.runtime.gather import ledger
 
+INTERNAL_INDEXES = dedupe.INDEX, saved.INDEX, ledger.INDEX
+"""Where Foopipes keeps documents of its own in a store."""
+
 _AT_ONCE = 500
 _IDLE_READ_SECONDS = 5
 _CONNECT_SECONDS = 10
@@ -109,7 +112,7 @@ class Migration:
 
     def _known_indexes(self, store: Store) -> set[tuple[str, str]]:
         """For a store that cannot list everything: `set` values, internal indexes, and those the old config names."""
-        indexes = {("", ""), (dedupe.INDEX, ""), (saved.INDEX, ""), (ledger.INDEX, "")}
+        indexes = {(index, "") for index in ("", *INTERNAL_INDEXES)}
         for pipeline in self._old.pipelines:
             for step in (step for chain in pipeline.sections.values() for step in every_step(chain)):
                 for family in (access.family for access in step.accesses if access.family.store == store.name):

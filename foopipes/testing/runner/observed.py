@@ -3,11 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
-from foopipes.connectors.http.sign_in import saved
 from foopipes.core.message import DeadLetter
 from foopipes.core.record import RunRecord
-from foopipes.flow import dedupe
-from foopipes.runtime.gather import ledger
+from foopipes.migration import INTERNAL_INDEXES
 from foopipes.testing.runner.values import as_text, parsed
 from foopipes.testing.runner.world import World
 
@@ -24,7 +22,7 @@ def observe(world: World, records: Sequence[RunRecord], exit_code: int | None) -
         "stored": [
             {"store": name, "index": at.index, "dataType": at.data_type, "key": at.key, "data": data}
             for (name, at), data in world.data.held.items()
-            if at.index not in (dedupe.INDEX, saved.INDEX, ledger.INDEX) and name in world.project.services
+            if at.index not in INTERNAL_INDEXES and name in world.project.services
         ],
         "files": [_file(name, bytes(world.files[name])) for name in world.written],
         "dead_letters": [_letter(letter) for letter in world.data.dead_letters.held.values()],
