@@ -9,7 +9,9 @@ from typing import Any, ClassVar, Protocol, Self, TypeVar
 from foopipes.core.archive import RunArchive
 from foopipes.core.arguments import Arguments
 from foopipes.core.backend import Backend
-from foopipes.core.documents import Documents
+from foopipes.core.documents import Address, Documents
+from foopipes.core.ids import new_id
+from foopipes.core.item import MISSING
 from foopipes.core.outages import Outages
 from foopipes.core.own_files import OwnFiles
 from foopipes.core.secrets import Secrets
@@ -34,6 +36,13 @@ class DataFolder(ABC):
     @abstractmethod
     def documents(self, namespace: str) -> Documents:
         """A store of its own for each name. Names with a colon are free for the daemon and for triggers."""
+
+    async def identity(self, namespace: str) -> str:
+        """A random id of this folder, made at first use. Each namespace keeps its own."""
+        documents, address = self.documents(namespace), Address("folder")
+        if (found := await documents.get(address)) is MISSING:
+            documents.put(address, found := new_id())  # not awaited: the disk may be full
+        return str(found)
 
     async def copy_to(self, file: Path) -> None:
         """The database as it is at one moment, while work goes on."""

@@ -9,11 +9,9 @@ from typing import Annotated, ClassVar
 
 from foopipes.core.arguments import Mark
 from foopipes.core.broker import Broker, StartAt
-from foopipes.core.documents import Address
 from foopipes.core.errors import ArgumentError, TaskError
 from foopipes.core.extras import require_extra
-from foopipes.core.ids import new_id, stable_id
-from foopipes.core.item import MISSING
+from foopipes.core.ids import stable_id
 from foopipes.core.queue import QueueService
 from foopipes.core.server_url import ServerUrl
 from foopipes.core.service import Host
@@ -148,7 +146,5 @@ class BrokerService(QueueService):
 
 async def _replica_of(host: Host) -> str:
     """The host and the path are part of the name, so that a copy of the data folder counts as another replica."""
-    documents, address = host.data.documents("brokers:identity"), Address("folder")
-    if (folder := await documents.get(address)) is MISSING:
-        documents.put(address, folder := new_id())  # not awaited: the disk may be full
+    folder = await host.data.identity("brokers:identity")
     return stable_id(folder, socket.gethostname(), str(host.data.path.resolve()))[:16]

@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from foopipes.api import (
-    MISSING,
     Address,
     Change,
     Host,
@@ -15,7 +14,6 @@ from foopipes.api import (
     PostgresEndpoint,
     QueueService,
     Store,
-    new_id,
     require_extra,
 )
 
@@ -107,15 +105,14 @@ class _Backends:
     """Services with the same arguments share a backend, and so a run's commit."""
 
     def __init__(self, host: Host) -> None:
-        self._identities = host.data.documents("postgres:identity")
+        self._data = host.data
         self._open: dict[Hashable, PostgresBackend] = {}
         self._users: Counter[Hashable] = Counter()
 
     async def take(self, identity: Hashable, endpoint: PostgresEndpoint, group: str) -> "PostgresBackend":
         from foopipes.backends.postgres.backend import PostgresBackend
 
-        if (folder := await self._identities.get(Address("folder"))) is MISSING:
-            self._identities.put(Address("folder"), folder := new_id())  # not awaited: the disk may be full
+        folder = await self._data.identity("postgres:identity")
         if identity not in self._open:
             self._open[identity] = PostgresBackend(endpoint, group, folder)
         self._users[identity] += 1
