@@ -10,6 +10,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
+import msgspec
 from nats.aio.client import Client
 from nats.aio.msg import Msg
 from nats.js import errors as js_errors
@@ -27,7 +28,6 @@ from foopipes.api import (
     Record,
     TaskError,
     UnroutedError,
-    decode_json,
     is_set_within,
     stable_id,
 )
@@ -40,6 +40,22 @@ _is_header_name = lru_cache(maxsize=256)(re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]
 _MOST_KNOWN_SUBJECTS = 10_000
 _UNAVAILABLE = 503
 _LOCKS = "foopipes_locks"
+
+
+class _ApiError(msgspec.Struct):
+    code: int
+    description: str = ""
+
+
+class _PubAck(msgspec.Struct):
+    """JetStream's answer to a publish. A refusal has `stream` and `seq` too."""
+
+    stream: str
+    seq: int
+    error: _ApiError | None = None
+
+
+_decode_ack = msgspec.json.Decoder(_PubAck).decode
 
 
 class NatsClient(BrokerClient):
@@ -106,15 +122,19 @@ class NatsClient(BrokerClient):
         return outcomes
 
     async def _hear(self, answer: Msg) -> None:
-        if answer.data and not answer.data.startswith(b"{"):  # a reply from a plain subscriber, not from JetStream
-            return
+        """A plain subscriber of the subject may reply too, and sooner. Only the server's own answer counts."""
+        outcome: Exception | None = None
+        try:
+            if error := _decode_ack(answer.data).error:
+                kind = OutageError if error.code == _UNAVAILABLE else TaskError
+                outcome = kind(f"JetStream does not take the message: {error.description}")
+        except (ValueError, RecursionError):
+            if answer.data or (answer.headers or {}).get("Status") != str(_UNAVAILABLE):
+                return
+            outcome = OutageError("the subject's stream does not answer")
         if (index := self._awaited.pop(answer.subject, None)) is None:
             return
-        if not answer.data:
-            self._outcomes[index] = OutageError("the subject's stream does not answer")
-        elif b'"error"' in answer.data and (error := decode_json(answer.data).get("error")):
-            kind = OutageError if error["code"] == _UNAVAILABLE else TaskError
-            self._outcomes[index] = kind(f"JetStream does not take the message: {error['description']}")
+        self._outcomes[index] = outcome
         if not self._awaited:
             self._answered.set()
 

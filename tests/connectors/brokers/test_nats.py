@@ -1,3 +1,4 @@
+import nats
 import pytest
 
 from tests.support.waiting import wait_until
@@ -50,3 +51,27 @@ def test_a_senders_id_is_shown_and_does_not_have_the_copy_dropped(bus):
     bus.project.run_until_idle()
     _, copy = wait_until(lambda: bus.server.seen(both))
     assert copy.json == {"id": "theirs"} and copy.headers["Nats-Msg-Id"] != "theirs"
+
+
+@pytest.mark.parametrize("reply", [b'{"ok": true}', b'{"error": "no"}', b'{"seq": 1}', b"{", b"", b"ok"])
+async def test_a_plain_subscribers_reply_does_not_count_as_the_streams(bus, reply):
+    """The stream is kept silent, and the subscriber gives the stream's answer after its own, so the order is sure."""
+
+    async def answer(message):
+        await message.respond(reply)
+        await message.respond(b'{"error": {"code": 400, "description": "refused"}, "stream": "s", "seq": 0}')
+
+    async with await nats.connect(bus.server.url) as client:
+        await client.jetstream().add_stream(name=bus.name, subjects=[topic := f"{bus.name}.silent"], no_ack=True)
+        await client.subscribe(topic, cb=answer)
+        await client.flush()
+        config = bus.text(f"- {{ when: [{{ queue: in }}], to: [{{ publish: {topic}, service: bus }}] }}")
+        flow = await bus.project.settle(config, {})
+    assert "JetStream does not take the message: refused" in flow.error
+
+
+async def test_a_streams_refusal_fails_the_publish(bus):
+    async with await nats.connect(bus.server.url) as client:
+        await client.jetstream().add_stream(name=bus.name, subjects=[topic := f"{bus.name}.small"], max_msg_size=10)
+    config = bus.text(f"- {{ when: [{{ queue: in }}], to: [{{ publish: {topic}, service: bus }}] }}")
+    assert "exceeds maximum" in (await bus.project.settle(config, "x" * 100)).error
