@@ -49,6 +49,7 @@ _IN_TRANSIT_SECONDS = 0.3
 _MOST_HELD_BYTES = 32 * limits.MIB
 _PROPERTIES = write_properties(Properties("application/vnd.foopipes.deferred"))
 _RELAY = "pass deferred messages on"
+_KEEP = "keep a deferred message as a dead letter"
 
 
 class _DeferredRoute(msgspec.Struct):
@@ -148,7 +149,7 @@ class Delays:
                 self._arrivals += 1
                 try:
                     deferred = read_stored(message, _Deferred, msgspec.msgpack.decode)
-                except FoopipesError as error:
+                except Exception as error:
                     self._settle(message, self._give_up(message, None, error))
                     continue
                 if _steps_within(deferred.due):
@@ -189,19 +190,21 @@ class Delays:
                 await self._outbox.submit(Outgoing(deferred.packet(), route.pipelines, route.service))
             else:
                 await self._client.publisher.put(self._to_delay(deferred.due, message.body))
-        except (FoopipesError, ValueError) as error:
+        except Exception as error:
             await self._give_up(message, deferred, error)
 
     async def _give_up(self, message: AmqpMessage, deferred: _Deferred | None, error: Exception) -> None:
         kept, service = Message(new_id(), "", Item(message.body), clock.now()), self._service
         if deferred:
-            with suppress(FoopipesError, ValueError):
+            with suppress(Exception):
                 kept, service = unpack(deferred.packet()), deferred.route.service or service
         letter = DeadLetter.unrouted(kept, service)
         if not isinstance(error, UnroutedError):
-            log.error("a deferred message is kept as a dead letter: %s", error)
+            unexpected = None if isinstance(error, FoopipesError | ValueError) else error
+            log.error("a deferred message is kept as a dead letter: %s", error, exc_info=unexpected)
             letter = replace(letter, error=Failure(str(error), type(error).__name__))
-        await self._dead_letters.add(letter)
+        # If this raised, the message would stay unacknowledged until the channel ends.
+        await self._client.supervisor.retry_forever(_KEEP, lambda: self._dead_letters.add(letter), on=Exception)
 
 
 def _steps_within(due: float) -> int:

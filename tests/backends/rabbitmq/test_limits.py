@@ -8,6 +8,7 @@ import pytest
 from msgspec.structs import replace
 
 from foopipes.api import DeadLetter, Item, LimitError, TaskError, UnroutedError, clock, limits
+from foopipes.backends.rabbitmq import delays
 from foopipes.testing.dead_letter_contract import agree, kept, letter
 from foopipes.testing.queue_node import data_of, message, send, take
 from foopipes.testing.rig import becomes
@@ -144,6 +145,25 @@ async def test_a_deferred_message_that_nobody_gets_is_kept(node):
     await becomes(node.queue.dead_letters.counts, {None: 1})
     [found] = [each async for each in node.queue.dead_letters.browse()]
     assert (found.reason, found.service, found.message.topic) == ("unrouted", "tested", "nobody")
+
+
+@pytest.mark.parametrize("step", ["read_stored", "Outgoing"])
+async def test_a_deferred_message_that_meets_an_unexpected_error_is_kept(node, monkeypatch, caplog, step):
+    def fail(*_):
+        raise RuntimeError("unexpected")
+
+    def fail_once(_):
+        monkeypatch.undo()
+        fail()
+
+    monkeypatch.setattr(delays, step, fail)
+    monkeypatch.setattr(node.queue.dead_letters, "add", fail_once)
+    await node.publish(message(1), defer=0.01)
+    await becomes(node.queue.dead_letters.counts, {None: 1})
+    await eventually(lambda: node.queue.is_empty(["first"]))
+    [found] = [each async for each in node.queue.dead_letters.browse()]
+    assert (found.error.type, node.service.problem) == ("RuntimeError", None)
+    caplog.clear()
 
 
 async def test_a_deferred_message_for_named_pipelines_reaches_them_alone(node):
