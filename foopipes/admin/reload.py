@@ -95,20 +95,26 @@ class Reloader:
         """Hold `lock`. Raises `ConfigError`."""
         stored = {**self.stored, pipeline.id: pipeline}
         project, broken = await self._load(stored, may_break=self.broken.keys() - {pipeline.id})
-        await self._store.put(pipeline)
-        try:
-            await self._apply(project, stored, broken)
-        except Exception:  # undo the write, or the next start would load the refused pipeline
-            earlier = self.stored.get(pipeline.id)
-            await (self._store.put(earlier) if earlier else self._store.delete(pipeline.id))
-            raise
+        await self._store_and_apply(pipeline.id, project, stored, broken)
 
     async def delete(self, pipeline_id: str) -> None:
         """Hold `lock`. Raises `ConfigError` if another pipeline calls it."""
         stored = {id_: pipeline for id_, pipeline in self.stored.items() if id_ != pipeline_id}
         project, broken = await self._load(stored, may_break=self.broken)
-        await self._store.delete(pipeline_id)
-        await self._apply(project, stored, broken)
+        await self._store_and_apply(pipeline_id, project, stored, broken)
+
+    async def _store_and_apply(
+        self, pipeline_id: str, project: Project, stored: Mapping[str, StoredPipeline], broken: Mapping[str, str]
+    ) -> None:
+        async def write(pipeline: StoredPipeline | None) -> None:
+            await (self._store.put(pipeline) if pipeline else self._store.delete(pipeline_id))
+
+        await write(stored.get(pipeline_id))
+        try:
+            await self._apply(project, stored, broken)
+        except Exception:  # undo the write, or the refused change would take effect at the next start
+            await write(self.stored.get(pipeline_id))
+            raise
 
     def ask(self) -> None:
         """Reloads soon, even if no file looks changed."""

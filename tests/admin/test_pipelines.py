@@ -1,5 +1,8 @@
 import asyncio
 
+import pytest
+
+from foopipes.core.errors import UnavailableError
 from tests.support.waiting import eventually
 
 CONFIG = """
@@ -68,6 +71,19 @@ async def test_a_refused_change_changes_nothing(serve):
             got, detail = await api.refusal(*request)
             assert (got, cause in detail) == (status, True), (request, detail)
         assert await api.items("pipelines") == before
+
+
+@pytest.mark.parametrize("method", ["PUT", "DELETE"])
+async def test_a_change_that_cannot_be_applied_is_not_there_after_a_restart(serve, monkeypatch, method):
+    async def refuse(_project):
+        raise UnavailableError("not now")
+
+    async with serve(CONFIG) as api:
+        made = await api.ok("POST", "pipelines", MADE)
+        monkeypatch.setattr(api.engine, "apply", refuse)
+        assert "not now" in (await api.refusal(method, "pipelines/made", made))[1]
+    async with serve() as api:
+        assert (await api.get("pipelines/made"))["version"] == 1
 
 
 async def test_of_several_requests_for_one_name_one_succeeds(serve):
