@@ -2,9 +2,8 @@
 
 import asyncio
 import copy
-import logging
 from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 
 from foopipes.admin.earlier_ids import earlier_ids
 from foopipes.config.definitions import Project
@@ -17,8 +16,6 @@ from foopipes.core.errors import OutageError
 from foopipes.core.queue import QueueService
 from foopipes.core.service import Host
 
-log = logging.getLogger(__name__)
-
 _LEASE = "foopipes:pipeline-ids"
 _BROKER_SECONDS = 15
 
@@ -27,6 +24,8 @@ class PipelineIds:
     def __init__(self, host: Host) -> None:
         self.unconfirmed: QueueService | None = None
         """The broker, if it was out of reach when the ids were last decided. Other replicas may then use others."""
+        self.is_unwritten = False
+        """Whether the data folder's record is behind, so that `write` must be tried again."""
         self._host = host
         self._known = read_known(host.data.path)
         self._confirmed: QueueService | None = None
@@ -52,6 +51,12 @@ class PipelineIds:
             _require_default_ids(identities)
         self._confirmed, self.unconfirmed = None, unreached
         return await self._remembered(identities)
+
+    async def write(self) -> None:
+        """Brings the data folder's record up to date. Raises `OSError`."""
+        if self.is_unwritten:
+            await asyncio.to_thread(write_known, self._host.data.path, self._known or ())
+            self.is_unwritten = False
 
     async def _decide_with_replicas(self, project: Project, service: QueueService) -> Identities | None:
         """Decides under a lease whose value is the replicas' shared record. None if the broker has no leases."""
@@ -88,11 +93,9 @@ class PipelineIds:
 
     async def _remembered(self, identities: Identities) -> Identities:
         if identities.known != (self._known or ()):
-            try:
-                await asyncio.to_thread(write_known, self._host.data.path, identities.known)
-            except OSError as error:  # The same config gives the same ids again, and a full disk must not stop a start.
-                log.warning("the ids of the pipelines that have none cannot be written down: %s", error)
-            self._known = identities.known
+            self._known, self.is_unwritten = identities.known, True
+            with suppress(OSError):  # a full disk must not stop a start
+                await self.write()
         return identities
 
 

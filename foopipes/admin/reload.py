@@ -33,6 +33,7 @@ _DEBOUNCE_SECONDS = 0.1
 _BROKER_SECONDS = 1.0
 _WATCHING = "watch the config"
 _CONFIRMING = "compare the ids of pipelines with those of the other replicas"
+_WRITING_IDS = "write down the ids of the pipelines that have none"
 _HOLDING = "the edit %s, so it waits until the files have been still for %g s; SIGHUP applies it now"
 _LEFT_BEHIND = "%d messages are kept for %r, which was removed, renamed or disabled; see `foopipes queues`"
 
@@ -60,6 +61,7 @@ class Reloader:
         self._asked = False
         self._held: _HeldEdit | None = None
         self._confirming: asyncio.Task[None] | None = None
+        self._writing_ids: asyncio.Task[None] | None = None
         self._supervisor = Supervisor(longest_wait=0.5)
 
     async def start(self, from_files: Project) -> None:
@@ -226,11 +228,17 @@ class Reloader:
     async def _identified(self, project: Project, running: Project | None) -> Project:
         """Gives the pipelines their remembered ids. If any id changes, the result lacks the stored pipelines."""
         identities = await self._ids.decide(project, running)
+        if self._ids.is_unwritten and (self._writing_ids is None or self._writing_ids.done()):
+            self._writing_ids = self._supervisor.keep_running(_WRITING_IDS, self._write_ids)
         if identities.ids == project.identities.ids:
             return replace(project, identities=identities)
         namespaces = project.namespaces
         load = partial(load_project, previous=project, reread=False, variables=namespaces.env, known=identities.known)
         return await asyncio.to_thread(load, project.main, self._registry, namespaces.secrets)
+
+    async def _write_ids(self) -> None:
+        async with self.lock:
+            await self._ids.write()
 
     async def _confirm_ids(self) -> None:
         """Checks the ids against the other replicas', after a start or reload that could not reach the broker."""

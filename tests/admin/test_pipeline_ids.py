@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from foopipes.config.known_pipelines import read_known
 from foopipes.config.nodes import ConfigError
 from foopipes.core.ids import new_id
 from tests.support.link import Link
@@ -49,6 +50,17 @@ async def test_a_live_edit_that_cannot_be_told_apart_changes_nothing(project):
         await inside.daemon.reloader.reload()
         assert "`id: queue-in`" in inside.daemon.reloader.problems[0]
         assert list(inside.engine.pipelines) == ["queue-in"]
+
+
+async def test_a_record_that_could_not_be_written_is_written_once_it_can_be(project):
+    folder = project.path / ".foopipes"
+    async with project.inside(config(MAIN)) as inside:
+        (obstacle := folder / ".pipeline-ids.json").mkdir()
+        project.config(config(MAIN, OTHER))
+        await inside.daemon.reloader.reload()
+        assert (len(inside.engine.pipelines), len(read_known(folder))) == (2, 1)
+        obstacle.rmdir()
+        await eventually(lambda: len(read_known(folder)) == 2)
 
 
 async def test_the_last_tick_is_kept_between_starts(project):
