@@ -101,6 +101,8 @@ class Player:
                 await self._invoke(str(event.invoke), item)
         except (FoopipesError, ValueError) as error:
             self._world.faults.append(Fault(event.where(), str(error)))
+        except Exception as error:  # nothing awaits this task, so the case would pass
+            self._world.faults.append(Fault(event.where(), f"the event failed: {error!r}"))
 
     async def _publish(self, event: Event, item: Item) -> None:
         headers = {**event.headers, **({} if event.key is None else {KEY_HEADER: event.key})}

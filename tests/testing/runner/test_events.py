@@ -1,5 +1,6 @@
 import pytest
 
+from foopipes.runtime.triggers import RunningTrigger
 from foopipes.testing.runner import trial
 
 OUT = "{ publish: out }"
@@ -114,3 +115,12 @@ def test_a_config_that_never_comes_to_rest_fails_the_case(suite, monkeypatch, st
 def test_a_script_that_never_returns_fails_the_case(suite):
     suite.config("{ script: 'while True: pass' }")
     assert "real time" in suite.failure("when: [{ topic: in }], expect: { status: completed }", timeout=0.2)
+
+
+def test_an_event_that_meets_an_unexpected_error_fails_the_case(suite, monkeypatch):
+    async def fail(*_):
+        raise KeyError("unexpected")
+
+    monkeypatch.setattr(RunningTrigger, "call", fail)
+    suite.config(OUT, "services: { s: { type: scheduler, cron: '@daily' } }", "s")
+    assert "KeyError('unexpected')" in suite.failure("when: [{ tick: s }], expect: { published: [] }")
