@@ -93,11 +93,13 @@ def replay(
     body = _selection(**chosen)
     path = ["dead-letters:replay"]
     if data is not None:
-        if len(chosen["ids"]) != 1:
-            raise click.UsageError("--data takes exactly one ID")
+        if len(chosen["ids"]) != 1 or chosen["pipeline"] or chosen["ql"]:
+            raise click.UsageError("--data takes exactly one ID, and no --pipeline or --ql")
         content = read_body(data, binary=binary)
         body = {"data": bytes_as_json(content) if binary else msgspec.Raw(content), "binary": binary}
         path = ["dead-letters", chosen["ids"][0], "replay"]
+    elif binary:
+        raise click.UsageError("--binary needs --data")
     if addresses:
         body["fromStep"] = addresses
     answer = with_client(config, data_dir, lambda api: api.request("POST", *path, body=body))

@@ -39,6 +39,12 @@ def test_a_letter_is_replayed_with_new_data_and_the_rest_are_dropped(project, fa
     assert (project.lines("out.jsonl"), project.dead()) == ([{"ok": True, "why": ""}], [])
 
 
+def test_a_replay_refuses_options_that_it_would_not_use(project, failed):
+    for options in ("--data={}", "--pipeline=other"), ("--data={}", "--ql=topic==other"), ("--binary",):
+        assert "--data" in project.cli("dead", "replay", failed[0]["id"], *options, code=2).stderr
+    assert project.dead() == failed
+
+
 def test_no_stray_variable_chooses_letters_or_their_data(project, failed):
     project.env.update(FOOPIPES_ALL="1", FOOPIPES_PIPELINE="main", FOOPIPES_DATA="5", FOOPIPES_QL="id==*")
     project.cli("dead", "drop", code=2)
