@@ -28,7 +28,8 @@ async def failing_on_outage(check: ProblemCheck) -> AsyncIterator[None]:
         raise UnavailableError(f"nothing was done, because the queue cannot be used now: {problem}")
 
     async def watch() -> None:
-        while not await _lasting_problem(check):
+        nonlocal problem
+        while not (problem := await _lasting_problem(check)):
             await asyncio.sleep(_POLL_SECONDS)
         deadline.reschedule(0)
 
@@ -40,7 +41,9 @@ async def failing_on_outage(check: ProblemCheck) -> AsyncIterator[None]:
             finally:
                 watcher.cancel()
     except TimeoutError:
-        raise UnavailableError(f"the queue was lost on the way, and a part may have been done: {check()}") from None
+        if not deadline.expired():  # the block's own
+            raise
+        raise UnavailableError(f"the queue was lost on the way, and a part may have been done: {problem}") from None
 
 
 async def _lasting_problem(check: ProblemCheck) -> str | None:

@@ -92,6 +92,12 @@ async def test_a_request_is_told_of_a_broker_that_is_lost_on_the_way(serve, link
         assert (status, "may have been done" in detail) == (503, True)
 
 
+async def test_a_timeout_of_the_work_itself_is_not_blamed_on_the_broker():
+    with pytest.raises(TimeoutError):
+        async with reach.failing_on_outage(lambda: None), asyncio.timeout(0):
+            await asyncio.Event().wait()
+
+
 def test_an_invocation_that_another_replica_runs_gets_its_outcome(project):
     here, there = project.start(data_dir="here"), project.start(data_dir="there")
     here.api("POST", "pipelines/main/pause")
