@@ -10,7 +10,7 @@ from foopipes.binding.python.decimals import DECIMAL_HELPERS, DecimalOperators
 from foopipes.binding.python.failures import as_failure
 from foopipes.binding.python.fields import Fields
 from foopipes.binding.python.run import ScriptRun, own_position, save_changes
-from foopipes.binding.python.source import STANDARD_IMPORTS, Outline, build_function
+from foopipes.binding.python.source import STANDARD_IMPORTS, Outline, build_function, syntax_checked
 from foopipes.binding.python.syntax import ARGUMENTS_NAME, as_source, check_names, parse_expression
 from foopipes.binding.python.values import copy_json
 from foopipes.core.code import Code
@@ -47,7 +47,8 @@ class Expression:
         """
         code, outline, readers = self._code, self.outline, tuple(self.variables.values())
         operators = DecimalOperators(as_source(code.text), refuses_numeric_text=self._what == "expression")
-        tree = operators.visit(self.tree)
+        with syntax_checked(code):
+            tree = operators.visit(self.tree)
         names = {**self._functions, **DECIMAL_HELPERS, **STANDARD_IMPORTS}
         function = build_function([ast.copy_location(ast.Return(tree), tree)], code, names, self.variables)
         copies, uses_metadata, uses_run = self._may_change(), outline.uses("metadata"), outline.uses("run")

@@ -83,8 +83,10 @@ def syntax_checked(code: Code) -> Iterator[None]:
         reason = re.sub(r"(?<=line )\d+", lambda n: str(int(n[0]) + code.line - 1), error.msg)
         where = f" ({code.file}:{line})" if code.file else ""
         raise ArgumentError(f"{type(error).__name__}: {reason}{where}") from None
-    except (ValueError, RecursionError, MemoryError) as error:
-        raise ArgumentError(f"this is not valid Python: {error or 'it is nested too deeply'}") from None
+    except ValueError as error:
+        raise ArgumentError(f"this is not valid Python: {error}") from None
+    except (RecursionError, MemoryError):
+        raise ArgumentError("this is not valid Python: it is nested too deeply") from None
 
 
 def build_function(

@@ -64,6 +64,9 @@ def test_a_condition_cannot_change_the_item_or_the_config(text):
         ("(yield)", "'yield' outside function"),
         ("obj.a, obj.b", "never depends on its parts"),
         (" ", "empty"),
+        pytest.param("+".join(["obj.a"] * 400), "nested too deeply", id="400 terms"),
+        pytest.param("+".join(["obj.a"] * 10_000), "nested too deeply", id="10,000 terms"),
+        pytest.param("-" * 10_000 + "1", "nested too deeply", id="10,000 signs"),
     ],
 )
 def test_a_bad_condition_is_refused_at_load(text, message):
