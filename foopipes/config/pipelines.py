@@ -93,7 +93,7 @@ class PipelineReader:
             self.reader.problems.error(
                 options.where("order_by"), 'orderBy: it must be a binding, such as "#{customer}"'
             )
-        if any(bound.reads for bound in options.bound.values()):
+        if "order_by" in options.bound and options.bound["order_by"].reads:
             self.reader.problems.error(options.where("order_by"), "orderBy: it cannot read a store")
         triggers = []
         for entry in members(node.get("when")):

@@ -80,6 +80,12 @@ def test_a_wrong_top_level_entry_gets_one_message(project, text, problem):
     assert problem in said
 
 
+@pytest.mark.parametrize("option", ["orderBy", "correlate"])
+def test_an_option_that_reads_a_store_gets_one_message_with_its_own_name(project, option):
+    [said] = project.problems(f"pipelines: [{{ id: main, {option}: '#{{state:a}}' }}]")
+    assert f" {option}: it " in said
+
+
 def test_a_comma_after_an_unquoted_value_gets_a_warning(project):
     [warning] = project.load(one_step("file: out.json,")).warnings
     assert "the comma is read as part of 'out.json,'" in warning.message
