@@ -77,6 +77,7 @@ from foopipes.core.item import EMPTY, MISSING, Item, Malformed, Missing
 from foopipes.core.json import decode_json, decode_json_as
 from foopipes.core.lineage import TRACEPARENT
 from foopipes.core.listening import connectable_url
+from foopipes.core.location import optional_path
 from foopipes.core.logs import current_run
 from foopipes.core.message import DeadLetter, Envelope, Failure, Message, Reply, Resume, StepRef
 from foopipes.core.numbers import NUMBER_TYPES, canonical, from_decimal, to_decimal
@@ -337,6 +338,7 @@ __all__ = [
     "limits",
     "media_type_by_name",
     "new_id",
+    "optional_path",
     "pack_body",
     "pack_letter",
     "pack_record",

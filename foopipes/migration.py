@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import AsyncExitStack, suppress
 from typing import Any
 
-from foopipes.config.definitions import Project, every_step
+from foopipes.config.definitions import Project
 from foopipes.connectors.http.sign_in import saved
 from foopipes.core.backend import Backend, SharedBackend
 from foopipes.core.broker import Delivery, Outgoing, Packet, Subscription
@@ -114,7 +114,7 @@ class Migration:
         """For a store that cannot list everything: `set` values, internal indexes, and those the old config names."""
         indexes = {(index, "") for index in ("", *INTERNAL_INDEXES)}
         for pipeline in self._old.pipelines:
-            for step in (step for chain in pipeline.sections.values() for step in every_step(chain)):
+            for step in pipeline.steps:
                 for family in (access.family for access in step.accesses if access.family.store == store.name):
                     if family.index is None or family.data_type is None:
                         self._warn(

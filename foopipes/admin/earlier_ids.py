@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from foopipes.admin import pauses
 from foopipes.admin.history.ledger import Ledger
 from foopipes.admin.history.shelves import Shelves
-from foopipes.config.definitions import PipelineDefinition, Project, every_step
+from foopipes.config.definitions import PipelineDefinition, Project
 from foopipes.config.traits import Candidate, KnownPipeline
 from foopipes.core.service import Host
 
@@ -50,7 +50,7 @@ def _edited(id_: str, steps: _Steps, among: Sequence[tuple[Candidate, PipelineDe
 
 
 def _steps_of(pipeline: PipelineDefinition) -> _Steps:
-    return frozenset((step.address, step.name) for chain in pipeline.sections.values() for step in every_step(chain))
+    return frozenset((step.address, step.name) for step in pipeline.steps)
 
 
 async def _ids_in_use(host: Host) -> dict[str, _Steps]:

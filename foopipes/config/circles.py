@@ -20,7 +20,7 @@ def unconditional_publications(pipeline: PipelineDefinition) -> list[Publication
 
 def _always_completed(pipeline: PipelineDefinition) -> Iterator[Step]:
     sections = pipeline.sections
-    if any(step.name == "exit" for chain in sections.values() for step in every_step(chain)):
+    if any(step.name == "exit" for step in pipeline.steps):
         return
     main = (*sections["from"], *sections["do"])
     yield from takewhile(_passes_on, main)

@@ -179,15 +179,15 @@ class Step:
         return {name: value for name, value in vars(self.task.fixed).items() if isinstance(value, Chain)}
 
 
-def in_place(steps: Sequence[Step]) -> Iterator[Step]:
+def with_else_steps(steps: Sequence[Step]) -> Iterator[Step]:
     """The steps with their `else` steps, in written order."""
     for step in steps:
         yield step
-        yield from in_place(step.options.fixed.else_ or ())
+        yield from with_else_steps(step.options.fixed.else_ or ())
 
 
 def every_step(steps: Sequence[Step]) -> Iterator[Step]:
-    for step in in_place(steps):
+    for step in with_else_steps(steps):
         yield step
         for chain in step.nested_chains.values():
             yield from every_step(chain)
@@ -214,6 +214,11 @@ class PipelineDefinition:
     @property
     def name(self) -> str:
         return self.options.name or self.id
+
+    @property
+    def steps(self) -> list[Step]:
+        """Of all its sections, the nested ones too."""
+        return [step for chain in self.sections.values() for step in every_step(chain)]
 
     @property
     def is_ordered(self) -> bool:
@@ -261,6 +266,14 @@ class Project:
     def pipeline(self, id_or_name: str) -> PipelineDefinition | None:
         found = matching(self.pipelines, id_or_name)
         return found[0] if len(found) == 1 else None
+
+    def with_callees(self, pipeline: PipelineDefinition) -> list[PipelineDefinition]:
+        """It, and all that it calls by a written name, at any depth."""
+        reached = [pipeline]
+        for caller in reached:
+            callees = (self.pipeline(name) for name, _ in caller.uses.calls)
+            reached.extend(c for c in callees if c and all(c is not seen for seen in reached))
+        return reached
 
 
 def matching(pipelines: Sequence[PipelineDefinition], id_or_name: str) -> list[PipelineDefinition]:

@@ -1,4 +1,4 @@
-"""Where a project's main file and data folder are."""
+"""Where a project's files are."""
 
 from pathlib import Path
 
@@ -21,3 +21,8 @@ def main_file(config: Path) -> Path:
     if len(found) > 1:
         raise ArgumentError(f"{config} holds both {found[0].name} and {found[1].name}; name the one to use")
     return found[0]
+
+
+def optional_path(folder: Path, written: str | None) -> Path | None:
+    """Of a file that the config may name, from its folder. It may be written with Windows' slashes."""
+    return folder / written.replace("\\", "/") if written else None

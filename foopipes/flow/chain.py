@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from foopipes.config.definitions import Chain, Step, every_step, in_place
+from foopipes.config.definitions import Chain, Step, every_step, with_else_steps
 from foopipes.core.ids import stable_id
 from foopipes.core.item import Item
 from foopipes.core.record import StepInfo
@@ -21,7 +21,7 @@ def _to_sink(item: Item, run: Run) -> Awaitable[None] | None:
 
 def _collectors(steps: Sequence[Step]) -> Iterator[Step]:
     """One in `otherwise` gathers all that its step rejects, and so ends with the chain around it."""
-    for step in in_place(steps):
+    for step in with_else_steps(steps):
         if isinstance(step.task.fixed, Collector):
             yield step
         yield from _collectors(step.nested_chains.get("otherwise", ()))
@@ -87,7 +87,7 @@ class ChainCompiler:
             else_ = self._link(branch, following, isolable=isolable, side_by_side=side_by_side and len(branch) == 1)
             # An item that is left out of `collect: all` or `aggregate` would make their outputs silently wrong.
             isolable &= not any(
-                isinstance(s.task.fixed, Collector) and s.task.fixed.takes_all for s in in_place([step])
+                isinstance(s.task.fixed, Collector) and s.task.fixed.takes_all for s in with_else_steps([step])
             )
             number = self._numbers[step.address]
             compiled = CompiledStep(

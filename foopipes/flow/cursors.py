@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 
-from foopipes.config.definitions import PipelineDefinition, every_step
+from foopipes.config.definitions import PipelineDefinition
 from foopipes.core.bound import StoreRead
 from foopipes.core.errors import FoopipesError
 from foopipes.core.item import Item
@@ -12,7 +12,7 @@ from foopipes.flow.run import Run
 
 def cursor_reads(pipeline: PipelineDefinition) -> tuple[StoreRead, ...]:
     """Its bindings' reads of the keys that it sets with `keep`."""
-    steps = [step for chain in pipeline.sections.values() for step in every_step(chain)]
+    steps = pipeline.steps
     cursors = [access.family for step in steps for access in step.accesses if access.keep]
     bounds = (bound for step in steps for bound in (*step.task.bound.values(), *step.options.bound.values()))
     return tuple(read for bound in bounds for read in bound.reads if any(map(read.access.family.overlaps, cursors)))

@@ -6,7 +6,7 @@ from functools import lru_cache
 
 from msgspec.structs import replace
 
-from foopipes.config.definitions import PipelineDefinition, in_place
+from foopipes.config.definitions import PipelineDefinition, with_else_steps
 from foopipes.core.ids import stable_id
 from foopipes.core.message import StepRef
 from foopipes.flow.alignment import Place, find_place, find_targets
@@ -40,7 +40,9 @@ class Resumption:
 class StepMap:
     def __init__(self, definition: PipelineDefinition, isolable: Collection[str]) -> None:
         self.definition = definition
-        self.steps = {step.address: step for name in ("from", "do", TO) for step in in_place(definition.sections[name])}
+        self.steps = {
+            step.address: step for name in ("from", "do", TO) for step in with_else_steps(definition.sections[name])
+        }
         self.outline = outline_of(self.steps.values())
         self.isolable = isolable
         """The steps that have no `collect: all` after them."""

@@ -34,6 +34,7 @@ from foopipes.api import (
     clock,
     format_by_name,
     media_type_by_name,
+    optional_path,
     stable_id,
     write_format,
 )
@@ -112,7 +113,7 @@ class Smtp(Service, names="smtp"):
         if not f"{self.user}{self.password}".isascii():
             raise ArgumentError("the user and the password must be ASCII", "password")
         try:
-            self._tls = ssl.create_default_context(cafile=self.ca_certs and folder / self.ca_certs.replace("\\", "/"))
+            self._tls = ssl.create_default_context(cafile=optional_path(folder, self.ca_certs))
         except OSError as error:
             raise ArgumentError(f"cannot read certificates from {self.ca_certs}: {error}", "ca_certs") from None
         self._connections = asyncio.Semaphore(self.max_connections)

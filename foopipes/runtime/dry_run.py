@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Awaitable, Mapping, Sequence
 from typing import Any
 
-from foopipes.config.definitions import Project, every_step
+from foopipes.config.definitions import Project
 from foopipes.core import clock
 from foopipes.core.errors import Abort, LimitError
 from foopipes.core.ids import new_id
@@ -68,8 +68,7 @@ async def dry_run(host: Host, project: Project, router: Router, pipeline: str, m
 def _has_code(project: Project, record: RunRecord) -> bool:
     """In the pipelines that the run went through."""
     reached = {step.pipeline for tally in record.tallies for step in tally.steps}
-    chains = (chain for one in project.enabled if one.id in reached for chain in one.sections.values())
-    return any(step.task.fixed.runs_code for chain in chains for step in every_step(chain))
+    return any(step.task.fixed.runs_code for one in project.enabled if one.id in reached for step in one.steps)
 
 
 class _DrySurroundings:

@@ -194,7 +194,7 @@ class Engine:
         """Nobody will resume a paused pipeline before the end, so those that call it leave their backlogs too."""
         paused = self.environment.paused
         for definition in self.project.enabled if paused else ():
-            if definition.id not in paused and any(each.id in paused for each in self._with_callees(definition)):
+            if definition.id not in paused and any(each.id in paused for each in self.project.with_callees(definition)):
                 log.warning("the pipeline %r calls one that is paused, so its messages wait", definition.id)
                 paused.add(definition.id)
 
@@ -274,14 +274,7 @@ class Engine:
 
     def _version(self, definition: PipelineDefinition) -> tuple[str, ...]:
         """Covers the pipelines that it calls, since a run may be stuck in one of those."""
-        return tuple(pipeline.fingerprint for pipeline in self._with_callees(definition))
-
-    def _with_callees(self, definition: PipelineDefinition) -> list[PipelineDefinition]:
-        reached = [definition]
-        for caller in reached:
-            callees = (self.project.pipeline(name) for name, _ in caller.uses.calls)
-            reached.extend(c for c in callees if c and all(c is not seen for seen in reached))
-        return reached
+        return tuple(pipeline.fingerprint for pipeline in self.project.with_callees(definition))
 
     async def _follow_with_triggers(self, *, strict: bool = False) -> None:
         """A trigger starts before the one that it replaces stops, so that no route goes unanswered between them."""

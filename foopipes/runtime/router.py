@@ -9,7 +9,7 @@ from typing import cast
 
 from msgspec.structs import replace
 
-from foopipes.config.definitions import PipelineDefinition, Project, every_step
+from foopipes.config.definitions import PipelineDefinition, Project
 from foopipes.core import clock
 from foopipes.core.backend import Backend, DeadLetters, SharedBackend
 from foopipes.core.broker import Broker, Delivery, Outgoing, Subscription
@@ -71,13 +71,10 @@ def subscriptions(project: Project, local: Backend, guards: Mapping[str, Guard])
 
 def _dedupe_lock(pipeline: PipelineDefinition, project: Project, broker: Broker) -> str | None:
     """A duplicate waits only for a run in its own process, so one replica at a time must see all the copies."""
-    reached = [pipeline] if isinstance(broker, SharedBackend) else []
-    for one in reached:
-        for step in (step for chain in one.sections.values() for step in every_step(chain)):
+    for one in project.with_callees(pipeline) if isinstance(broker, SharedBackend) else ():
+        for step in one.steps:
             if isinstance(task := step.task.fixed, Dedupe):
                 return task.name if isinstance(task.name, str) else one.id
-        callees = (project.pipeline(name) for name, _ in one.uses.calls)
-        reached += [callee for callee in callees if callee and all(callee is not seen for seen in reached)]
     return None
 
 

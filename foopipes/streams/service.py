@@ -12,6 +12,7 @@ from foopipes.core.broker import Broker, StartAt
 from foopipes.core.errors import ArgumentError, TaskError
 from foopipes.core.extras import require_extra
 from foopipes.core.ids import stable_id
+from foopipes.core.location import optional_path
 from foopipes.core.queue import QueueService
 from foopipes.core.server_url import ServerUrl
 from foopipes.core.service import Host
@@ -84,7 +85,7 @@ class BrokerService(QueueService):
     def prepare(self, folder: Path) -> None:
         server = ServerUrl.parse(self.url, self.schemes, several=self.takes_several_hosts, path=self.takes_path)
         self._server = server._replace(user=self.user or server.user, password=self.password or server.password)
-        self._ca_file = folder / self.ca_certs.replace("\\", "/") if self.ca_certs else None
+        self._ca_file = optional_path(folder, self.ca_certs)
         if (self.ca_certs or self.client_cert) and not self.is_secure:
             raise ArgumentError(f"certificates need a url that starts with {list(self.schemes)[-1]}://", "url")
         if self.client_cert:

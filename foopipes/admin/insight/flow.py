@@ -3,7 +3,7 @@
 from typing import Any
 
 from foopipes.admin.shapes import Flow, FlowEdge, FlowNode
-from foopipes.config.definitions import PipelineDefinition, Project, every_step
+from foopipes.config.definitions import PipelineDefinition, Project
 from foopipes.core.queue import QueueService
 from foopipes.core.service import Service
 from foopipes.core.store import Store
@@ -28,7 +28,7 @@ def _stores_used(pipeline: PipelineDefinition) -> tuple[set[str], set[str]]:
     """The names of the stores that the pipeline reads, and of those that it writes."""
     read: set[str] = set()
     written: set[str] = set()
-    for step in every_step([step for chain in pipeline.sections.values() for step in chain]):
+    for step in pipeline.steps:
         task = step.task.fixed
         for access in step.accesses:
             (written if access.writing else read).update(filter(None, [access.family.store]))

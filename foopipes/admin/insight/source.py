@@ -10,7 +10,7 @@ from foopipes.admin.masking.credentials import written_credentials
 from foopipes.admin.pipelines import Listed
 from foopipes.admin.shapes import Source, StepLine
 from foopipes.config.changes import stamp
-from foopipes.config.definitions import SECTIONS, Project, every_step
+from foopipes.config.definitions import Project
 from foopipes.config.document import parse_document
 from foopipes.config.nodes import Node, Problems, Table, lines_of, members
 from foopipes.config.scalars import as_written
@@ -29,7 +29,7 @@ def source_of(listed: Listed, shown: dict[str, Any], project: Project) -> Source
         source = Source(file=file, verbatim=False, firstLine=1, lines=text.split("\n"), steps=[])
         node = parse_document(text, file, Problems())
     shown_lines = range(source["firstLine"], source["firstLine"] + len(source["lines"]))
-    for step in every_step([step for name in SECTIONS for step in definition.sections[name]]) if definition else ():
+    for step in definition.steps if definition else ():
         line = step.position.line if source["verbatim"] else _line_at(node, step.address)
         line = line if line in shown_lines else None  # an alias may bring a step in from elsewhere
         source["steps"].append(

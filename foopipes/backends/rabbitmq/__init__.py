@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import ClassVar, Literal
 from urllib.parse import parse_qsl
 
-from foopipes.api import ArgumentError, Broker, Host, QueueService, ServerUrl
+from foopipes.api import ArgumentError, Broker, Host, QueueService, ServerUrl, optional_path
 from foopipes.backends.rabbitmq.layout import MAX_GROUP_BYTES, MAX_NAME_BYTES, Layout
 
 
@@ -48,7 +48,7 @@ class RabbitMq(QueueService, names="rabbitmq"):
         if self.declare and not self.exchange:
             raise ArgumentError("the default exchange has no topics: name another, or set `declare: false`", "exchange")
         self._url = _checked_url(self.url)
-        self._ca_file = folder / self.ca_certs.replace("\\", "/") if self.ca_certs else None
+        self._ca_file = optional_path(folder, self.ca_certs)
         if self._ca_file:
             if self._url.scheme != "amqps":
                 raise ArgumentError("caCerts needs an amqps url", "ca_certs")

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar
 
-from foopipes.api import Address, ArgumentError, Arguments, ExpiringStore, Host, Mark, TaskError
+from foopipes.api import Address, ArgumentError, Arguments, ExpiringStore, Host, Mark, TaskError, optional_path
 from foopipes.connectors.elasticsearch.endpoint import Endpoint
 from foopipes.connectors.elasticsearch.indices import OWN_INDICES, index_name
 
@@ -62,7 +62,7 @@ class Elasticsearch(ExpiringStore, names="elasticsearch"):
     _indexed: "IndexedDocuments | None" = None
 
     def prepare(self, folder: Path) -> None:
-        ca_file = folder / self.ca_certs.replace("\\", "/") if self.ca_certs else None
+        ca_file = optional_path(folder, self.ca_certs)
         self._endpoint = Endpoint.parse(self.url, self.user, self.api_key, ca_file)
         self._keywords = {}
         for mapping in self.term_mappings:

@@ -29,6 +29,7 @@ from foopipes.api import (
     TaskError,
     checked_headers,
     limits,
+    optional_path,
 )
 from foopipes.connectors.http import urls
 from foopipes.connectors.http.headers import Headers, build_headers
@@ -131,7 +132,7 @@ class HttpService(HttpClient, names="http"):
             raise ArgumentError(f"{bearer} cannot be used together with a user or an Authorization header", bearer)
 
     def _prepare_tls(self, folder: Path) -> None:
-        self._ca_file = folder / self.ca_certs.replace("\\", "/") if self.ca_certs else None
+        self._ca_file = optional_path(folder, self.ca_certs)
         self._identity = Identity(self.client_cert, folder, self._ca_file) if self.client_cert else None
         if self._ca_file and not self.in_test:
             try:

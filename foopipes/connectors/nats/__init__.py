@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, ClassVar
 
-from foopipes.api import ArgumentError, BrokerClient, BrokerService, Mark, TaskError, Wildcards
+from foopipes.api import ArgumentError, BrokerClient, BrokerService, Mark, TaskError, Wildcards, optional_path
 
 
 class Nats(BrokerService, names="nats"):
@@ -37,7 +37,7 @@ class Nats(BrokerService, names="nats"):
 
     def prepare(self, folder: Path) -> None:
         super().prepare(folder)
-        self._credentials = folder / self.credentials.replace("\\", "/") if self.credentials else None
+        self._credentials = optional_path(folder, self.credentials)
         if self._credentials and not self.in_test and not self._credentials.is_file():
             raise ArgumentError(f"there is no file {self.credentials}", "credentials")
 

@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 from typing import Annotated
 
-from foopipes.api import ArgumentError, FileServer, Host, Mark, RemoteFiles, TaskError, require_extra
+from foopipes.api import ArgumentError, FileServer, Host, Mark, RemoteFiles, TaskError, optional_path, require_extra
 
 
 class S3(RemoteFiles, names="s3"):
@@ -47,7 +47,7 @@ class S3(RemoteFiles, names="s3"):
         # An empty variable must not have it turn to whatever credentials the machine has.
         if (self.access_key, self.secret_key) != (None, None) and not (self.access_key and self.secret_key):
             raise ArgumentError("accessKey and secretKey go together, and neither may be empty", "access_key")
-        self._ca_file = folder / self.ca_certs.replace("\\", "/") if self.ca_certs else None
+        self._ca_file = optional_path(folder, self.ca_certs)
         if not self.in_test:
             require_extra("s3", "bucket")
             if self._ca_file and not self._ca_file.is_file():

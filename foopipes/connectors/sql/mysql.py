@@ -14,7 +14,7 @@ import asyncmy
 from asyncmy.constants import CLIENT, FIELD_TYPE
 from asyncmy.cursors import SSCursor
 
-from foopipes.api import ArgumentError, FoopipesError, OutageError, Statement, TaskError, decode_json
+from foopipes.api import ArgumentError, FoopipesError, OutageError, Statement, TaskError, decode_json, optional_path
 from foopipes.connectors.sql.columns import Column, Kind, Table
 from foopipes.connectors.sql.connection import Connection, Database, ReadOnlyError, Write, parts_of, plain
 from foopipes.connectors.sql.results import Conversion, Rows, to_json_value
@@ -94,7 +94,7 @@ class MySql(Database):
         if self._mode not in _TLS_MODES[3 if ca_certs else 0 :]:
             raise ArgumentError(f"ssl-mode must be one of {', '.join(_TLS_MODES[3 if ca_certs else 0 :])}", "url")
         try:
-            self._tls = ssl.create_default_context(cafile=ca_certs and folder / ca_certs.replace("\\", "/"))
+            self._tls = ssl.create_default_context(cafile=optional_path(folder, ca_certs))
         except OSError as error:
             raise ArgumentError(f"cannot read the PEM certificates: {error.strerror}", "ca_certs") from None
         self._tls.check_hostname = self._mode == "verify_identity"
