@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run compiled test cluster chaos lint docs
+.PHONY: run compiled test test-all cluster chaos lint docs
 
 run: .venv/.installed
 	@cat samples/quickstart/TRY.txt
@@ -11,7 +11,11 @@ run: .venv/.installed
 compiled: | $(BIN)/python
 	@$(BIN)/python -m compileall -q foopipes
 
+# CI runs them all, and one at a time, since it also has every server to run.
 test: .venv/.installed-dev compiled
+	$(BIN)/python -m pytest $(if $(filter true,$(CI)),,-n 4 --dist loadfile -m "not slow")
+
+test-all: .venv/.installed-dev compiled
 	$(BIN)/python -m pytest
 
 # Three RabbitMQ 4 nodes, each killed and frozen in turn. Needs micromamba.

@@ -36,6 +36,7 @@ KINDS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.timeout(600)
 @pytest.mark.parametrize(("queue", "kinds"), KINDS.items(), ids=KINDS)
 def test_nothing_is_lost_through_one_fault_of_each_kind(queue, kinds, tmp_path):
@@ -45,6 +46,7 @@ def test_nothing_is_lost_through_one_fault_of_each_kind(queue, kinds, tmp_path):
     assert len(outcome.recoveries) == len(kinds)
 
 
+@pytest.mark.slow
 def test_a_daemon_that_acknowledges_early_is_caught(tmp_path):
     kinds, plugins = [faults.kill_9_in_an_outage], {"hasty": ACKNOWLEDGE_EARLY}
     outcome = campaign.run(campaign.Plan("embedded", 1, messages=300, faults=1, kinds=kinds, plugins=plugins), tmp_path)

@@ -29,6 +29,7 @@ def test_a_table_shows_whole_ids_and_text_as_text(project, failed):
     assert json.loads(project.cli("dead", "show", failed[0]["id"][:6]).stdout) == failed[0]
 
 
+@pytest.mark.slow
 def test_a_letter_is_replayed_with_new_data_and_the_rest_are_dropped(project, failed):
     project.cli("dead", "replay", "--all", "--data", "{}", code=2)
     project.cli("dead", "replay", failed[0]["id"], "--data", "{oops", code=2)
@@ -53,6 +54,7 @@ def test_no_stray_variable_chooses_letters_or_their_data(project, failed):
     assert [letter["data"] for letter in project.dead()] == [letter["data"] for letter in failed]
 
 
+@pytest.mark.slow
 def test_runs_are_listed_and_shown_with_no_daemon(project, failed):
     runs = json.loads(project.cli("runs", "--json").stdout)
     assert {run["id"] for run in runs} == {letter["runId"] for letter in failed}

@@ -25,6 +25,7 @@ def configure(project, step):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("step", "code", "where"),
     [
@@ -43,6 +44,7 @@ def test_a_blocked_daemon_says_where_and_exits_with_nothing_settled(project, ste
     assert (project.lines("out"), project.dead()) == ([{"n": 1}], [])
 
 
+@pytest.mark.slow
 def test_the_crash_count_finds_the_message(project):
     configure(project, "{ module: m, function: sleeps, if: obj.bad }")
     project.publish("in", {"bad": True}, {"bad": False})
@@ -52,6 +54,7 @@ def test_the_crash_count_finds_the_message(project):
     assert {"bad": False} in project.lines("out")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("step", ["{ module: m, function: dawdles }", "{ log: x, if: 'sum(range(500_000)) < 0' }"])
 def test_many_short_blocks_are_not_one_long_one(project, step):
     configure(project, step)
@@ -60,6 +63,7 @@ def test_many_short_blocks_are_not_one_long_one(project, step):
     assert sorted(project.lines("out")) == list(range(1, 41))
 
 
+@pytest.mark.slow
 def test_a_daemon_that_was_stopped_goes_on(project):
     configure(project, "log")
     daemon = project.start()

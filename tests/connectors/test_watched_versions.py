@@ -36,6 +36,7 @@ def backlog(daemon):
     return {queue["pipeline"]: queue["backlog"] for queue in daemon.api("GET", "queues").json["items"]}.get("main")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "options",
     [
@@ -81,6 +82,7 @@ def test_a_file_that_is_replaced_while_it_streams_gives_no_row_of_the_new_one(pr
     ] * in_place
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("archive", [False, True])
 @pytest.mark.parametrize("runs_between", [False, True])
 def test_a_file_that_is_mended_and_replayed_is_delivered_once(project, archive, runs_between):
@@ -116,6 +118,7 @@ def test_the_replay_of_a_file_that_was_removed_fails(project):
     assert "No such file" in project.dead()[0]["error"]["message"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("live", [False, True])
 def test_a_file_is_archived_once_the_last_pipeline_has_succeeded_by_a_replay(project, live):
     other = "{ id: other, when: [inbox], to: [{ command: test, args: [-e, go] }, { set: 'state:a', value: 1 }] }"
@@ -136,6 +139,7 @@ def test_a_file_is_archived_once_the_last_pipeline_has_succeeded_by_a_replay(pro
     assert days(project) == ["bad"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("how", ["stop", "kill", "reload"])
 def test_files_that_wait_for_their_runs_are_not_sent_again(project, how):
     project.config(config(archive=True))

@@ -54,6 +54,7 @@ def test_every_whole_config_loads(project, name):
     assert loaded.pipelines or any(service.position for service in loaded.services.values())
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("curl"), reason="the tutorial uses curl")
 def test_the_tutorial_works_as_printed(project):
     reader = Reader(project)

@@ -29,6 +29,7 @@ def test_kills_at_any_moment_lose_nothing(project):
         assert {request.json for request in web.requests if request.body} == set(range(1000))
 
 
+@pytest.mark.slow
 def test_a_message_that_kills_the_process_ends_as_a_dead_letter_and_spares_the_rest(project):
     project.config("""
         pipelines:

@@ -37,6 +37,7 @@ def test_a_sample_needs_no_variable_but_the_secrets_that_its_first_lines_name(fo
 
 
 @every_sample
+@pytest.mark.slow
 def test_a_samples_tests_fit_their_schema(folder):
     for file in folder.glob("*.test.yml"):
         jsonschema.validate(yaml.safe_load(file.read_text()), group_schema(CaseFile))

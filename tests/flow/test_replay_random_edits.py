@@ -135,6 +135,7 @@ def ran(project, cases):
     return names
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("seed", "edits", "least_replayed"), [(1, 1, 0.88), (2, 1, 0.88), (3, 2, 0.8), (4, 3, 0.75)])
 async def test_no_step_runs_twice_and_none_is_skipped(project, seed, edits, least_replayed):
     project.write("plugins/traced.py", PLUGIN)

@@ -175,6 +175,7 @@ async def test_a_failed_run_gives_its_lock_back_and_saves_nothing(project):
         assert await stored(inside, "c.a", "c.b") == [10, MISSING]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "more",
     [

@@ -159,6 +159,7 @@ async def compare(project, seed, *, kills):
     check_deliveries(project, scenario, model, allowed)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", SEEDS)
 async def test_through_failures_stops_reloads_and_cancellations(project, seed):
     await compare(project, seed, kills=False)

@@ -41,6 +41,7 @@ KINDS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("keys", KINDS.values(), ids=KINDS)
 async def test_failures_keep_no_payload(project, web, keys):  # noqa: F811
     web.on("*", lambda _: web.requests.clear() or Reply(status=400))

@@ -96,6 +96,7 @@ SHAPES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("entries", "others"), SHAPES.values(), ids=SHAPES)
 def test_each_poison_message_is_given_up_within_ten_crashes_and_no_bystander_is(project, entries, others):
     project.config(pipelines(*entries))

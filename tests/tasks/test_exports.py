@@ -161,6 +161,7 @@ async def test_of_two_runs_that_overlap_the_later_ones_file_stays_if_it_succeeds
     assert export(project) == kept
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("spooling", ["in a process"], indirect=True)
 @pytest.mark.parametrize("how", ["stop", "kill"])
 def test_a_run_that_is_cut_short_leaves_the_old_file_and_nothing_else(project, how):

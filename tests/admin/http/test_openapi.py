@@ -1,3 +1,4 @@
+import pytest
 import schemathesis
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
@@ -20,6 +21,7 @@ CHECKS = [
 ]
 
 
+@pytest.mark.slow
 def test_every_operation_answers_as_the_document_says(project):
     project.config(CONFIG)
     daemon = project.start()

@@ -22,6 +22,7 @@ def replaced(folder):
     (folder / "copy").replace(folder / FILE_NAME)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "harm",
     [
