@@ -37,6 +37,7 @@ from foopipes.core.ids import digest, stable_id
 from foopipes.core.item import Item
 from foopipes.core.message import DeadLetter, Message
 from foopipes.core.record import Note
+from foopipes.core.secret_names import parameter_fields
 from foopipes.runtime.control import Control
 
 _SHORTEST_PREFIX = 4
@@ -224,6 +225,8 @@ class DeadLetterOffice:
         if mended := edit.data is not UNSET:
             if digest(data := self._edited(message, edit)) != digest(message.item.data):  # new data gets a new id
                 message = replace(message, id=stable_id(message.id, digest(data)))
+            if message.envelope.trigger and _is_request(message.item.data) and not _has_body(data):
+                raise _NotReplayableError('its data is a whole request, so give yours as {"body": …}')
             message = replace(message, item=message.item.with_data(data))
         if letter.pipeline is not None and not self._engine.is_enabled(letter.pipeline):
             raise _NotReplayableError(f"its pipeline {letter.pipeline!r} was removed, renamed or disabled")
@@ -264,6 +267,15 @@ def _is_typed_row(message: Message, edit: Edit) -> bool:
     """Whether a file's row was retyped as text. It stays text, since UTF-8 bytes may not be in the file's encoding."""
     resume = message.envelope.resume
     return bool(resume and resume.layout) and isinstance(edit.data, str) and not _CONTROL_CHARACTER.search(edit.data)
+
+
+def _is_request(data: Any) -> bool:
+    """A pipeline that selects `body` would drop data that has none, and complete."""
+    return bool(parameter_fields(data)) and _has_body(data)
+
+
+def _has_body(data: Any) -> bool:
+    return type(data) is dict and "body" in data
 
 
 def _without_payload(letter: DeadLetter) -> DeadLetter:

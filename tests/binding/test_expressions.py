@@ -68,13 +68,15 @@ def test_a_slip_is_refused_at_load(binding, said):
 
 def test_its_value_stays_data_even_if_it_is_constant():
     assert evaluated(compile_url, "http://a.test/#{= obj.v}/#{= 'a/b'}", {"v": "?x"}) == "http://a.test/%3Fx/a%2Fb"
-    assert list(evaluated(compile_command_line, "-n #{= obj.v * 2}", {"v": "a "})) == ["-n", "a a "]
+    assert list(evaluated(compile_command_line, "-n #{= str(obj.v) * 2}", {"v": "a "})) == ["-n", "a a "]
 
 
-@pytest.mark.parametrize("expression", ["obj.p * 2", "obj.p + obj.q", "1 + obj.p", "obj.p - obj.q", "#{x:-0} + 1"])
+@pytest.mark.parametrize(
+    "expression", ["obj.p * 2", "obj.p + obj.q", "1 + obj.p", "obj.p - obj.q", "#{x:-0} + 1", "2 * obj.n"]
+)
 def test_arithmetic_on_text_that_spells_a_number_fails(expression):
     with pytest.raises(BindingError, match="is text; for its number"):
-        shown(f"#{{= {expression} }}", '{"p": "19.90", "q": "2"}')
+        shown(f"#{{= {expression} }}", '{"p": "19.90", "q": "2", "n": "n/a"}')
 
 
 def test_texts_that_are_plainly_meant_as_text_are_joined():

@@ -3,6 +3,8 @@ import subprocess
 
 import pytest
 
+from tests.support.waiting import wait_until
+
 CONFIG = """
 pipelines:
   - id: main
@@ -38,6 +40,17 @@ def test_a_letter_is_replayed_with_new_data_and_the_rest_are_dropped(project, fa
     assert project.cli("dead", "drop", "--pipeline", "main").stdout == "dropped 1 dead letter\n"
     project.run_until_idle()
     assert (project.lines("out.jsonl"), project.dead()) == ([{"ok": True, "why": ""}], [])
+
+
+def test_a_webhooks_letter_is_not_mended_with_a_bare_body_which_its_pipeline_would_drop(project):
+    config = CONFIG.replace("{ queue: in }", "hook").replace("do: [", "do: [{ select: body }, ")
+    project.config("services: { hook: { type: httplistener, path: in } }" + config)
+    daemon = project.start()
+    daemon.hook("in", {"why": "no"})
+    [letter] = wait_until(project.dead)
+    assert "whole request" in project.cli("dead", "replay", letter["id"], "--data", '{"ok": true}', code=1).stderr
+    project.cli("dead", "replay", letter["id"], "--data", '{"body": {"ok": true, "why": ""}}')
+    assert wait_until(lambda: project.lines("out.jsonl")) == [{"ok": True, "why": ""}]
 
 
 def test_a_replay_refuses_options_that_it_would_not_use(project, failed):

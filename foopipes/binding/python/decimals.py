@@ -135,11 +135,11 @@ class _Operand:
         return member in self.value
 
 
-def _unless_numeric_text(operate: Operation) -> Operation:
-    """Cells of CSV and XML are text, and Python makes "53" of "5" + "3", and "55" of "5" * 2."""
+def _unless_numeric_text(operate: Operation, *, repeats: bool) -> Operation:
+    """Cells of CSV and XML are text, and Python makes "53" of "5" + "3", and "n/an/a" of "n/a" * 2."""
 
     def checked(a: Any, b: Any) -> Any:
-        if (type(a) is str or type(b) is str) and _spells_number(a) and _spells_number(b):
+        if (type(a) is str or type(b) is str) and (repeats or (_spells_number(a) and _spells_number(b))):
             text = a if type(a) is str else b
             raise TypeError(f"{text!r:.40} is text; for its number write number(…) or |number, and to join texts f'…'")
         return operate(a, b)
@@ -164,7 +164,8 @@ DECIMAL_HELPERS: dict[str, Callable[..., Any]] = {
 }
 """The globals that a rewritten expression needs."""
 DECIMAL_HELPERS |= {
-    f"__checked{name}__": _unless_numeric_text(DECIMAL_HELPERS[f"__{name}__"]) for name in ("Add", "Sub", "Mult", "Div")
+    f"__checked{name}__": _unless_numeric_text(DECIMAL_HELPERS[f"__{name}__"], repeats=name == "Mult")
+    for name in ("Add", "Sub", "Mult", "Div")
 }
 
 
