@@ -42,6 +42,7 @@ A = TypeVar("A", bound=Arguments)
 ANY = Shape(Any)
 TEXT = Shape(str)
 _FIELD_NAME = Shape(str, notes=(Mark.KEY,))
+_MOST_LISTED_KEYS = 12
 
 
 @dataclass
@@ -153,6 +154,8 @@ class Reader:
                     hints.append(self._note(entry.key.position, f"{key!r} repeats {known.keys[0]!r}"))
             elif not rest and not key.startswith("x-"):
                 hint = did_you_mean(key, [*by_key, *others])
+                if not hint and 0 < len(fields) <= _MOST_LISTED_KEYS and not others:
+                    hint = f"; it takes {', '.join(each.keys[0] for each in fields.values())}"
                 hints.append(self._note(entry.key.position, f"{what} has no key {key!r}{hint}"))
         if rest:
             nodes[rest.name] = Table(position, {key: entry for key, entry in entries.items() if key not in by_key})

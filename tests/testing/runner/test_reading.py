@@ -21,6 +21,7 @@ def test_every_mistake_is_told_at_once_with_its_position_and_the_nearest_name(su
             when: [{ topic: in }, { wait: 5 }]
             expect:
               publishd: []
+              files: [{ path: a }]
         """,
     )
     assert suite.problems() == [
@@ -29,6 +30,7 @@ def test_every_mistake_is_told_at_once_with_its_position_and_the_nearest_name(su
         "did you mean 'completed'?",
         "a.test.yml:6:35: wait: the duration 5 needs a unit, such as 5s or 5ms",
         "a.test.yml:8:7: 'expect' has no key 'publishd'; did you mean 'published'?",
+        "a.test.yml:9:17: 'files' has no key 'path'; it takes file, data, text, lines",
     ]
 
 
