@@ -20,8 +20,8 @@ class Parameter(NamedTuple):
     value: Any
     operator: str
     """`in` or `not in`, for a list that is to take their place. Otherwise empty."""
-    after: str
-    """The code before it, with quotes and comments blanked."""
+    code_before: str
+    """The SQL since the previous parameter, with quotes and comments blanked."""
 
 
 class Write(NamedTuple):
@@ -61,7 +61,7 @@ class Connection(ABC):
     def _placeholder(self, number: int, column: Column) -> str: ...
 
     def _quote(self, column: Column) -> str:
-        return '"' + column.name.replace('"', '""') + '"'
+        return quoted(column.name)
 
     async def begin(self) -> None:
         await self.execute("begin")
@@ -116,8 +116,13 @@ class Database(ABC):
         """Raises `OutageError`. `may_create` is for a database that is a file."""
 
 
+def quoted(name: str) -> str:
+    """An identifier in standard SQL, which MySQL writes differently."""
+    return '"' + name.replace('"', '""') + '"'
+
+
 def parts_of(statement: Statement, dialect: SqlDialect) -> Iterator[str | Parameter]:
-    """Its text and its parameters, by turns."""
+    """The statement's text and its parameters, alternating. The first and last parts are text."""
     try:
         code = statement.code(dialect)
     except ValueError as error:

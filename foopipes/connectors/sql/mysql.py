@@ -37,6 +37,7 @@ _KINDS: Mapping[str, Kind] = {
     "json": "json",
     "date": "date",
 }
+# Error codes for a full disk, too many connections, a server that is stopping, and a lost connection.
 _OUTAGES = {
     1021,
     1040,
@@ -56,7 +57,8 @@ _OUTAGES = {
     4031,
 }
 _READ_ONLY = {1290, 1792, 1836}
-_CONFLICTS = {1020, 1205, 1213}
+_CONFLICTS = {1020, 1205, 1213}  # a row that changed meanwhile, a lock timeout, a deadlock
+# A value that is out of range, cut short, or not valid for its type.
 _CHANGED_A_VALUE = {1264, 1265, 1292, 1366, 1411, 1525}
 _ZONED_TIME = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d(?::\d\d(?:\.\d+)?)?(?:Z|[+-]\d\d:?\d\d)")
 _LONGEST_TEXT = 2**32 - 1
@@ -225,11 +227,7 @@ class _MySql(Connection):
         columns = [
             Column(
                 column,
-                "json"
-                if (name, column) in checks
-                else "boolean"
-                if whole == "tinyint(1)"
-                else _KINDS.get(type_, "other"),
+                "json" if (name, column) in checks else _kind(type_, whole),
                 places=scale,
                 is_required=bool(is_required),
                 rounds_in_json=type_ == "json",
@@ -269,6 +267,10 @@ class _MySql(Connection):
 
     def close(self) -> None:
         self._connection.close()
+
+
+def _kind(data_type: str, column_type: str) -> Kind:
+    return "boolean" if column_type == "tinyint(1)" else _KINDS.get(data_type, "other")
 
 
 def _quoted(name: str) -> str:

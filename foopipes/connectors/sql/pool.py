@@ -23,12 +23,12 @@ class Pool:
 
     async def use(self, work: Callable[[Connection], Awaitable[T]], *, may_create: bool = False) -> T:
         """Repeats the work through an outage. Raises `TaskError` for what the database refuses."""
-        return await self.supervisor.retry_forever("", partial(self._attempt, work, may_create, True))
+        return await self.supervisor.retry_forever("", partial(self._attempt, work, may_create=may_create))
 
     async def rehearse(self, work: Callable[[Connection], Awaitable[T]]) -> T:
         """Once, on a connection that is not used again. Raises `ReadOnlyError` too."""
         try:
-            return await self._attempt(work, False, False)
+            return await self._attempt(work, may_create=False, may_reuse=False)
         except ReadOnlyError:
             raise
         except OutageError as error:
@@ -38,7 +38,9 @@ class Pool:
         self._is_closed = True
         self._drop_idle()
 
-    async def _attempt(self, work: Callable[[Connection], Awaitable[T]], may_create: bool, may_reuse: bool) -> T:
+    async def _attempt(
+        self, work: Callable[[Connection], Awaitable[T]], *, may_create: bool, may_reuse: bool = True
+    ) -> T:
         async with self._free:
             connection = self._idle.pop() if self._idle else await self._database.connect(may_create=may_create)
             is_usable = False
@@ -49,7 +51,7 @@ class Pool:
             except Exception as error:
                 failure = error if isinstance(error, TaskError | OutageError) else connection.failure(error)
                 if isinstance(failure, TaskError):
-                    # After one of our own, the driver may be in the middle of a result.
+                    # An error that the driver did not raise may have left it in the middle of a result.
                     is_usable = failure is not error and await _rolled_back(connection)
                 elif failure:
                     self._drop_idle()  # they are likely lost too

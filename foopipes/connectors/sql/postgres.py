@@ -16,7 +16,7 @@ import asyncpg
 
 from foopipes.api import FoopipesError, PostgresEndpoint, Statement, decode_json, postgres_failure
 from foopipes.connectors.sql.columns import Column, Kind, Table
-from foopipes.connectors.sql.connection import Connection, Database, Parameter, ReadOnlyError, Write, parts_of
+from foopipes.connectors.sql.connection import Connection, Database, Parameter, ReadOnlyError, Write, parts_of, quoted
 from foopipes.connectors.sql.results import Conversion, Rows, instant_text, to_json_value
 
 _KINDS: Mapping[str, Kind] = {
@@ -129,7 +129,7 @@ class _Postgres(Connection):
                 await self._connection.execute("rollback to typing")
 
     async def describe(self, table: str) -> Table | None:
-        as_written = ".".join('"' + part.replace('"', '""') + '"' for part in table.split("."))
+        as_written = ".".join(map(quoted, table.split(".")))
         is_sql = re.fullmatch(r'(?:\w+|"[^"]+")(?:\.(?:\w+|"[^"]+"))?', table)
         async with self._connection.transaction():
             if not (name := await self._connection.fetchval(_FIND_TABLE, as_written, table if is_sql else as_written)):
@@ -167,7 +167,7 @@ def _joined(parts: Sequence[str | Parameter], places: Sequence[str]) -> str:
 
 def _parameter(number: int, type_: Any) -> Column:
     name = type_.name.removesuffix("[]")
-    sql_type = ".".join('"' + part.replace('"', '""') + '"' for part in (type_.schema, name))
+    sql_type = f"{quoted(type_.schema)}.{quoted(name)}"
     is_array = name != type_.name
     return _column(
         f"parameter {number}, of the type {type_.name},", name, is_array, sql_type + "[]" * is_array, -1, False
@@ -205,13 +205,9 @@ def _reader(type_name: str) -> Conversion | None:
 
 
 def _each(convert: Conversion, value: Any) -> Any:
-    return (
-        [_each(convert, member) for member in value]
-        if type(value) is list
-        else None
-        if value is None
-        else convert(value)
-    )
+    if type(value) is list:
+        return [_each(convert, member) for member in value]
+    return None if value is None else convert(value)
 
 
 def _any_value(value: Any) -> Any:

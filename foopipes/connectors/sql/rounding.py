@@ -15,7 +15,7 @@ _FRACTION = re.compile(r"\s*[+-]?\d*\.\d+\s*")
 
 
 def assigned_fractions(statement: Statement, dialect: SqlDialect) -> Iterator[tuple[str, str, Any]]:
-    """Each with its table and its column."""
+    """The table, column and value of each fraction that the statement assigns."""
     values = statement.values
     if not any(map(_is_fraction, values)):
         return

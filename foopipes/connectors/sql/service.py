@@ -52,9 +52,8 @@ class SqlService(Service, names="sql"):
         if not (scheme := _SCHEME.match(url := self.url.strip())):
             raise ArgumentError("the url must start with postgresql://, mysql://, mariadb:// or sqlite:///", "url")
         if not self.in_test:
-            self._database = _database_class(name := scheme[1].lower())(
-                name + url[scheme.end() :], folder, self.ca_certs
-            )
+            name = scheme[1].lower()
+            self._database = _database_class(name)(name + url[scheme.end() :], folder, self.ca_certs)
 
     async def open(self, host: Host) -> None:
         for secret in self._database.secrets:

@@ -14,7 +14,7 @@ from urllib.parse import unquote
 
 from foopipes.api import ArgumentError, FoopipesError, OutageError, Statement, TaskError, parse_filter, to_decimal
 from foopipes.connectors.sql.columns import Column, Kind, Table, instant_in_utc
-from foopipes.connectors.sql.connection import Connection, Database, Parameter, ReadOnlyError, parts_of, plain
+from foopipes.connectors.sql.connection import Connection, Database, Parameter, ReadOnlyError, parts_of, plain, quoted
 from foopipes.connectors.sql.results import Rows, json_or_text, to_json_value
 
 T = TypeVar("T")
@@ -144,7 +144,7 @@ class _Sqlite(Connection):
         unique = [frozenset(column for (column,) in pragma("name", "index_info", index)) for (index,) in indexes]
         numbered = {column for column, type_, _, _ in found if primary == {column} and type_ == "integer"}
         columns = [_column(each, type_, required and each not in numbered) for each, type_, required, _ in found]
-        return Table('"' + name.replace('"', '""') + '"', columns, [primary, *unique])
+        return Table(quoted(name), columns, [primary, *unique])
 
     def _placeholder(self, number: int, column: Column) -> str:
         return "?"
@@ -209,7 +209,7 @@ def _filled(statement: Statement) -> tuple[str, list[Any]]:
 
 def _is_ordered_time(part: Parameter) -> bool:
     """Times are text to SQLite, in which `2024-01-02 10:00:00` comes before `2024-01-02T09:00:00Z`."""
-    return type(part.value) is str and bool(_ISO_TIME.match(part.value) and _ORDERING.search(part.after))
+    return type(part.value) is str and bool(_ISO_TIME.match(part.value) and _ORDERING.search(part.code_before))
 
 
 def _compare_times(a: str, b: str) -> int:

@@ -39,7 +39,7 @@ class Shape:
         self._key_places = [self.columns.index(column) for column in self.key]
 
     def values(self, row: Mapping[str, Any]) -> tuple[list[Any], tuple[Any, ...]]:
-        """And those of its key."""
+        """The row's converted values, and those of them that make its key."""
         values = list(map(Column.convert, self.columns, row.values()))
         key = tuple(map(values.__getitem__, self._key_places))
         if None in key:
