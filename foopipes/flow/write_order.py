@@ -37,7 +37,6 @@ class _History:
         self._folder = folder
         self._recent: dict[Hashable, int] = {}
         self._spilled: sqlite3.Connection | None = None
-        self._newest = 0
 
     def get(self, key: Hashable) -> int:
         run = self._recent.get(key, 0)
@@ -47,17 +46,17 @@ class _History:
         return found[0] if found else 0
 
     def put(self, key: Hashable, run: int, oldest: int) -> None:
-        self._recent[key], self._newest = run, max(run, self._newest)
+        self._recent[key] = run
         if len(self._recent) > MOST_IN_MEMORY:
             self._recent = {key: run for key, run in self._recent.items() if run > oldest}
             if len(self._recent) > MOST_IN_MEMORY // 2:
                 self._spill(oldest)
 
-    def forget_up_to(self, oldest: float) -> None:
-        if 0 < self._newest <= oldest:
-            if self._spilled:
-                self._spilled.close()
-            self._recent, self._spilled, self._newest = {}, None, 0
+    def clear(self) -> None:
+        self._recent.clear()
+        if self._spilled:
+            self._spilled.close()
+            self._spilled = None
 
     def _spill(self, oldest: int) -> None:
         if self._spilled is None:
@@ -77,7 +76,7 @@ class _History:
 
 
 class _Target(Struct):
-    """While it has writes that are not over."""
+    """A target with unfinished writes. A write's rank is its run's number, then the order in which it was begun."""
 
     landed: tuple[int, int]
     open: int = 0
@@ -101,7 +100,7 @@ class WriteOrder:
     def leave(self, run: int) -> None:
         del self._runs[run]
         if not self._runs:
-            self._history.forget_up_to(float("inf"))
+            self._history.clear()
 
     def turn(self, target: WriteTarget, run: int, waits: WaitGraph, node: Node) -> Turn:
         if target.replaces:
