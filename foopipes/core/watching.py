@@ -11,7 +11,7 @@ from functools import partial
 from pathlib import Path
 from typing import Self
 
-logger = logging.getLogger(__name__)
+log = logging.getLogger(__name__)
 
 _STEP_MILLISECONDS = 100
 _POLL_SECONDS = 1.0
@@ -68,7 +68,7 @@ class Watch:
                         continue
             except (OSError, RuntimeError, ValueError) as error:
                 if not warned:
-                    logger.warning("cannot watch %s; polling while that lasts: %s", self._paths[0], error)
+                    log.warning("cannot watch %s; polling while that lasts: %s", self._paths[0], error)
                 warned = True
             notify()
             self._closed.wait(_POLL_SECONDS)

@@ -126,9 +126,8 @@ async def _called_outputs(call: _Call, item: Item, run: Run, resume: Resume | No
     outputs, definition = _Outputs(), call.callee.definition
     called = _called_run(call, item, run, outputs)
     if definition.correlate and not resume:
-        item = called.given = with_keys(
-            item, evaluate_keys(definition.correlate, item, called, str(definition.node.position)), run
-        )
+        keys = evaluate_keys(definition.correlate, item, called, str(definition.node.position))
+        item = called.given = with_keys(item, keys, run)
     if resume:
         called.given = replace(item, fanout_path=item.fanout_path[:-1])
     task = asyncio.create_task(call.callee.execute(item, called, resume))

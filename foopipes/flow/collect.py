@@ -98,12 +98,12 @@ class Collect(Collector, names="collect", default="size"):
             return None
         run.gathered[self._address] = _Gathering()
         path = (run.given if gathering.whole else first).fanout_path  # a count would start again in a replay
-        identity: dict[str, Any] = {
-            "fanout_path": path,
-            "origin": tuple(gathering.origins),
-            "claims": tuple(gathering.claims),
-        }
-        return _released_after(Item(gathering.values, first.metadata, first.system_metadata, **identity))
+        origin, claims = tuple(gathering.origins), tuple(gathering.claims)
+        return _released_after(
+            Item(
+                gathering.values, first.metadata, first.system_metadata, fanout_path=path, origin=origin, claims=claims
+            )
+        )
 
     def discard(self, run: Run) -> None:
         for claim in run.gathered.pop(self._address, _Gathering()).claims:

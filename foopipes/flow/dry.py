@@ -7,18 +7,17 @@ from typing import Any, cast
 from foopipes.config.shapes import arguments_as_json
 from foopipes.core.documents import Address
 from foopipes.core.item import MISSING, Item
-from foopipes.core.store import Store
+from foopipes.core.store import DEDUPE_INDEX, Store
 from foopipes.core.task import Effect, Outputs, RunContext, Task
-from foopipes.flow.dedupe import INDEX
 from foopipes.flow.run import Run
 
-Note = Callable[[Effect], None]
+EffectListener = Callable[[Effect], None]
 
 
 class DryStore(Store):
     """Reads through to the real store. What is written stays here, so that the run can read it back."""
 
-    def __init__(self, real: Store, note: Note) -> None:
+    def __init__(self, real: Store, note: EffectListener) -> None:
         self.named(real.name)
         self._real = real
         self._note = note
@@ -29,7 +28,7 @@ class DryStore(Store):
         place = "/".join(filter(None, (self.name, address.index, address.data_type)))
         if data is MISSING:
             self._note(Effect(f"delete {address.key!r} in {place}"))
-        elif address.index != INDEX:
+        elif address.index != DEDUPE_INDEX:
             self._note(Effect(f"store {address.key!r} in {place}", data))
         return done()
 
@@ -46,12 +45,12 @@ class DryStore(Store):
 class DryRun(Run):
     __slots__ = ("_stores", "note")
 
-    def begin(self, note: Note) -> None:
+    def begin(self, note: EffectListener) -> None:
         self.note = note
         self._stores: dict[str, DryStore] = {}
 
     @property
-    def hold_back(self) -> Note:
+    def hold_back(self) -> EffectListener:
         return self.note
 
     def through(self, store: Store) -> Store:

@@ -58,7 +58,7 @@ class CompiledStep:
         """Whether an item that fails here could be replayed from here with the same result."""
         self.stage: Stage = following
         self._taps = taps
-        self._routes = not _ROUTING_OPTIONS.isdisjoint(step.options.given)
+        self._attempt_class = Attempt if _ROUTING_OPTIONS.isdisjoint(step.options.given) else RoutingAttempt
         task, options = step.task.binder(), step.options.binder()
         self._bind_task = task.evaluate if task else None
         if stand_in:
@@ -92,7 +92,7 @@ class CompiledStep:
         following, taps, finish, info = self.following, self._taps, self.finish, self.info
         fixed_task, bind_task = self.task, self._bind_task
         fixed_options, bind_options = self.fixed_options, self._bind_options
-        direct = not self._routes
+        direct = self._attempt_class is Attempt
         bare_write = side_by_side and direct and not bind_options and fixed_options.timeout is None
 
         has_target = side_by_side and fixed_task.has_write_target
@@ -195,9 +195,7 @@ class CompiledStep:
     async def resume(self, outputs: Any, item: Item, run: Run) -> None:
         """For an item that is replayed inside the callee. It is not this step's input, so a failure is the run's."""
         try:
-            await (RoutingAttempt if self._routes else Attempt)(self, item, run, self.fixed_options, False).drive(
-                outputs
-            )
+            await self._attempt_class(self, item, run, self.fixed_options, False).drive(outputs)
         except StepFailure:
             raise
         except Exception as error:
@@ -238,7 +236,7 @@ class CompiledStep:
         waiting[id(wait)] = wait
         try:
             while True:
-                attempt = (RoutingAttempt if self._routes else Attempt)(self, item, run, options, late)
+                attempt = self._attempt_class(self, item, run, options, late)
                 try:
                     return await attempt.drive(result)
                 except StepFailure:

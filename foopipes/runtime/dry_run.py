@@ -37,19 +37,17 @@ _SHOWN_OUTPUTS = 10
 
 
 async def dry_run(host: Host, project: Project, router: Router, pipeline: str, message: Message) -> Rehearsal:
-    stage = _DrySurroundings(host, project, router)
+    surroundings = _DrySurroundings(host, project, router)
     record = RunRecord(new_id(), pipeline, message.topic, "running", clock.now(), message.envelope.invoked_by)
     record.secrets = request_secrets(message.item.json)
-    run = DryRun(stage, stage.pipelines[pipeline], message, record, SharedRunState())
-    run.begin(stage.note_effect)
+    run = DryRun(surroundings, surroundings.pipelines[pipeline], message, record, SharedRunState())
+    run.begin(surroundings.note_effect)
     outputs: list[Item] = []
     run.sink = gathering_into(outputs)
     logged_run = current_run.set(record)
     try:
-        item, definition = (
-            restore(resume, run) if (resume := message.envelope.resume) else message.item,
-            run.pipeline.definition,
-        )
+        resume, definition = message.envelope.resume, run.pipeline.definition
+        item = restore(resume, run) if resume else message.item
         if not resume:
             record.keys = evaluate_keys(definition.correlate, item, run, str(definition.node.position))
         await run.pipeline.execute(item, run, resume)
@@ -62,11 +60,11 @@ async def dry_run(host: Host, project: Project, router: Router, pipeline: str, m
         run.pending.close()
         current_run.reset(logged_run)
     record.finished_at = clock.now()
-    return Rehearsal(record, outputs, stage.effects, _has_code(project, record), stage.between_steps)
+    return Rehearsal(record, outputs, surroundings.effects, _has_code(project, record), surroundings.between_steps)
 
 
 def _has_code(project: Project, record: RunRecord) -> bool:
-    """In the pipelines that the run went through."""
+    """Whether any pipeline that the run went through has a step with the user's code."""
     reached = {step.pipeline for tally in record.tallies for step in tally.steps}
     return any(step.task.fixed.runs_code for one in project.enabled if one.id in reached for step in one.steps)
 

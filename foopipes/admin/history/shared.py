@@ -17,11 +17,11 @@ SHARE_SECONDS = 1.0
 _PATIENCE_SECONDS = 3
 _MOST_RUNNING = 200
 
-_Shelves = defaultdict[tuple[str, bool], deque[RunRecord]]
+_Runs = defaultdict[tuple[str, bool], deque[RunRecord]]
 """By pipeline, and whether they failed."""
 
 
-def _shelves() -> _Shelves:
+def _no_runs() -> _Runs:
     return defaultdict(lambda: deque(maxlen=KEPT_RUNS))
 
 
@@ -29,7 +29,7 @@ class SharedHistory:
     def __init__(self, engine: Control) -> None:
         self._engine = engine
         self._backend: SharedBackend | None = None
-        self._unshared, self._others = _shelves(), _shelves()
+        self._unshared, self._others = _no_runs(), _no_runs()
         self._running_elsewhere: list[RunRecord] = []
         self._reading = asyncio.Lock()
 
@@ -37,7 +37,7 @@ class SharedHistory:
         """It observes runs only while there is someone to tell."""
         if (backend is None) != (self._backend is None):
             (self._engine.observers.append if backend else self._engine.observers.remove)(self)
-        self._backend, self._others, self._running_elsewhere = backend, _shelves(), []
+        self._backend, self._others, self._running_elsewhere = backend, _no_runs(), []
 
     def started(self, record: RunRecord) -> None:
         pass
@@ -60,10 +60,8 @@ class SharedHistory:
     async def share(self) -> None:
         if not self._backend:
             return
-        unshared, self._unshared, secrets = self._unshared, _shelves(), self._engine.host.secrets
-        batches = [
-            RunBatch(*shelf, len(records), encode_records(records, secrets)) for shelf, records in unshared.items()
-        ]
+        unshared, self._unshared, secrets = self._unshared, _no_runs(), self._engine.host.secrets
+        batches = [RunBatch(*key, len(records), encode_records(records, secrets)) for key, records in unshared.items()]
         running = [replace(r, status="running", finished_at=None) for r in self._engine.running()[:_MOST_RUNNING]]
         await self._backend.share_runs(batches, encode_records(running, secrets), kept=KEPT_RUNS)
 

@@ -61,7 +61,7 @@ class SqliteDocuments(Documents):
         """What a transaction does for the change, and the size of that."""
         address, accepts, now = change.address, change.accepts, clock.now()
         if change.data is MISSING:
-            return (_DELETE, [(*self._shelf(address.index, address.data_type), _blob(address.key))]), 0
+            return (_DELETE, [self._row_key(address)]), 0
         try:
             body, binary = pack_body(Item(change.data))
         except (TypeError, ValueError, RecursionError) as error:
@@ -78,7 +78,7 @@ class SqliteDocuments(Documents):
         return compare_and_set, len(body)
 
     def delete(self, address: Address) -> asyncio.Future[None]:
-        return self._lane.write(_DELETE, [(*self._shelf(address.index, address.data_type), _blob(address.key))])
+        return self._lane.write(_DELETE, [self._row_key(address)])
 
     async def get(self, address: Address) -> Any:
         shelf = self._shelf(address.index, address.data_type)
@@ -100,6 +100,9 @@ class SqliteDocuments(Documents):
                 address = Address(*(part.decode(errors="surrogatepass") for part in (key, index, data_type)))
                 yield Change(address, _document(address, [stored]), expires and expires - now)
             after = page[-1][0]
+
+    def _row_key(self, address: Address) -> tuple[bytes, ...]:
+        return *self._shelf(address.index, address.data_type), _blob(address.key)
 
     def _shelf(self, index: str, data_type: str) -> tuple[bytes, bytes, bytes]:
         return self._namespace, _blob(index), _blob(data_type)

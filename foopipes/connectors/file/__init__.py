@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryFile
-from typing import IO, Any, ClassVar
+from typing import IO, Any
 
 from foopipes.api import (
     Address,
@@ -63,8 +63,6 @@ class FileService(Files, ExpiringStore, names="file"):
         to: [{ store: archive, index: orders, key: "#{id}" }]
     ```
     """
-
-    role: ClassVar[str] = "a file service"
 
     path: FolderName = ""
     """The folder. Default: the config's folder."""
