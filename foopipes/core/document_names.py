@@ -34,6 +34,6 @@ def is_shortened(name: str) -> bool:
 
 
 def key_of(name: str) -> str | None:
-    """Of a name that is not shortened. None if no key has it."""
+    """The key for a file name that is not shortened. None if no key would get that name."""
     key = _ESCAPE.sub(lambda escape: chr(int(escape[1], 16)), name)
     return key if file_name(key) == name else None

@@ -39,7 +39,7 @@ class ExpiringStore(Store):
         self._watched: dict[Address, set[object]] = {}
         """For a document whose note is being read: the readers that no write has overtaken."""
         self._is_used |= await self._users.get(Address(self.name)) is not MISSING
-        self._has_notes(Address(""))
+        self._has_notes(Address(""))  # starts the sweeper, if any step has asked for a `ttl`
 
     async def close(self) -> None:
         if self._sweeper:

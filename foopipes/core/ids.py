@@ -10,9 +10,8 @@ from foopipes.core.json import encode_canonical
 from foopipes.core.numbers import Exact, canonical, exact_numbers
 
 _process = os.urandom(10).hex()
-_counter = itertools.count(
-    16**11 + int.from_bytes(os.urandom(5))
-)  # so that the ends of ids differ between processes too
+# It starts at random, so that the ends of ids differ between processes too.
+_counter = itertools.count(16**11 + int.from_bytes(os.urandom(5)))
 
 
 def new_id() -> str:

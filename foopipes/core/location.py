@@ -24,5 +24,5 @@ def main_file(config: Path) -> Path:
 
 
 def optional_path(folder: Path, written: str | None) -> Path | None:
-    """Of a file that the config may name, from its folder. It may be written with Windows' slashes."""
+    """The path of an optional file, from the config's folder. It may be written with backslashes."""
     return folder / written.replace("\\", "/") if written else None

@@ -43,7 +43,7 @@ class Outages:
         self.on_change(outage, True)
 
     def end(self, outage: Outage, *, is_up: bool) -> None:
-        """Without `is_up`, it is only that nothing asks any more."""
+        """`is_up` is false when the outage ends only because nothing asks for that server any more."""
         self._seconds, self._since = self.seconds, clock.now()
         self._current.remove(outage)
         if is_up:

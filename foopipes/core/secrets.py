@@ -43,7 +43,7 @@ def request_secrets(data: Any) -> tuple[str, ...]:
 
 
 def group_secrets(data: Any) -> tuple[str, ...]:
-    """Likewise, if the data may be a batch or a join of requests."""
+    """As `request_secrets`, for data that may be a batch or a join of requests."""
     members = data if isinstance(data, list) else data.values() if isinstance(data, dict) else ()
     found = dict.fromkeys(secret for member in (data, *members) for secret in request_secrets(member))
     return tuple(islice(found, _MOST_PARAMETERS))

@@ -27,15 +27,13 @@ T = TypeVar("T")
 Keep = Literal["max", "min"]
 
 RUN_METADATA = ("topic", "messageId", "itemId", "runId", "pipelineId", "now")
+"""The names that every item's metadata has."""
 CORRELATION = "correlation"
 
 
 def as_correlation(keys: tuple[str, ...]) -> Any:
     """As `metadata:correlation` gives them."""
     return MISSING if not keys else keys[0] if len(keys) == 1 else list(keys)
-
-
-"""The names that every item's metadata has."""
 
 
 class WriteTarget(Struct, frozen=True):

@@ -83,7 +83,7 @@ class Trigger(Service, ABC):
 
     @property
     def failed_calls(self) -> Literal["answered", "kept", "newest"]:
-        """Of an `Outlet.call` that fails: only its caller hears, or each is a dead letter, or the newest is."""
+        """Which failed `Outlet.call`s become dead letters: none, since the caller is told; all; or the newest."""
         return "answered"
 
     async def start(self, outlet: Outlet) -> None:

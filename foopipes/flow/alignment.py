@@ -69,7 +69,7 @@ def find_targets(old: str, new: str, targets: Sequence[str]) -> tuple[str, ...] 
 
 
 def _count_to(steps: Steps) -> int:
-    """The steps of `to` at the end."""
+    """How many steps at the end are in `to`."""
     return len(list(takewhile(lambda step: step.in_to, reversed(steps))))
 
 
@@ -232,7 +232,7 @@ class _Alignment:
         return step.content not in self._new
 
     def _vanished(self, steps: Iterable[Fingerprint]) -> list[Fingerprint]:
-        """Up to the first that is still there."""
+        """The removed steps at the start of `steps`."""
         return list(takewhile(self._is_removed, steps))
 
 

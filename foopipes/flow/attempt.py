@@ -38,7 +38,7 @@ class Rejected:
 
     @staticmethod
     def because(error: TaskError, item: Item, run: RunContext, task: str, position: str) -> "Rejected":
-        """With `metadata:error`."""
+        """Rejects the item with the error as its `metadata:error`."""
         assert isinstance(run, Run)
         failure = to_builtins(StepFailure(error, item, run).failure)
         return Rejected(

@@ -56,7 +56,7 @@ def evaluate_keys(bindings: Sequence[Bound[Any]], item: Item, run: Run, position
 
 
 def with_keys(item: Item, keys: tuple[str, ...], run: Run) -> Item:
-    """Before any fan-out, they are the run's."""
+    """Gives the item these business keys. Before any fan-out, the whole run gets them."""
     record = run.record
     if not keys:
         return item

@@ -19,7 +19,7 @@ def cursor_reads(pipeline: PipelineDefinition) -> tuple[StoreRead, ...]:
 
 
 async def cursors_to_carry(item: Item, run: Run) -> tuple[Cursor, ...]:
-    """Those of its pipeline, and of that one's callers."""
+    """The cursors that the item's pipeline and its callers read, with their values now."""
     pipelines, values = run.surroundings.pipelines, dict(run.shared.cursors or {})
     callers = (pipelines[call.pipeline] for call in run.calls or () if call.pipeline in pipelines)
     for pipeline in run.pipeline, *callers:

@@ -27,7 +27,7 @@ def needs_input(reader: Step) -> bool:
 
 
 def kept_input(reader: Step, given: Item) -> ReaderInput | None:
-    """Only where it is needed, since it may be the whole file."""
+    """The step's input for a dead letter. It is kept only if the step needs it, since it may be the whole file."""
     if not needs_input(reader):
         return None
     is_passed_on = type(given.data) is bytes and reader.options.fixed.into is not None
@@ -125,7 +125,7 @@ def _guarded(rows: Iterator[Item], item: Item, run: Run) -> Iterator[Item]:
 
 
 def _read_options(reader: Step) -> ReadOptions:
-    """Those that can mend a row, unless they hold a binding."""
+    """The step's options that can make a bad row readable. Those with a binding are left out."""
     given = {name: getattr(reader.task.fixed, name, None) for name in ("encoding", "quote", "escape")}
     written: dict[str, Any] = {name: value for name, value in given.items() if isinstance(value, str)}
     return ReadOptions(**written)

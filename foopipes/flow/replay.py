@@ -68,7 +68,7 @@ def replay_steps(resume: Resume, first: Runnable, pipelines: Pipelines) -> tuple
 
 
 def _maps(resume: Resume, first: Runnable, pipelines: Pipelines) -> list[StepMap]:
-    """Up to the first pipeline that is gone."""
+    """The step map of each pipeline on the item's way, up to the first pipeline that is gone."""
     maps = [first.step_map]
     with suppress(KeyError):
         maps.extend(pipelines[step.pipeline].step_map for step in resume.steps[1:])

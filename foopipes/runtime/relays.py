@@ -31,7 +31,7 @@ class Relays:
         self._inward: dict[Broker, set[str]] = {}
 
     def backlogs_on(self, broker: Broker) -> set[str]:
-        """The names of those that it is reading there."""
+        """The names of the backlogs on this broker that a relay is reading."""
         return {
             name
             for (name, other, backend), task in self._tasks.items()

@@ -1,4 +1,4 @@
-"""Runs a trigger service, and is its way in."""
+"""Runs a trigger service, and takes what it sends to its pipelines."""
 
 import asyncio
 import logging

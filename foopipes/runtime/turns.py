@@ -20,7 +20,7 @@ class Lanes:
         self.waiting = 0
 
     def enter(self, job: Job) -> bool:
-        """Whether it is the job's turn now."""
+        """Adds the job to its lane, and says whether it may start now."""
         if job.lane not in self._behind:
             self._behind[job.lane] = deque()
             return True
@@ -37,7 +37,7 @@ class Lanes:
         return None
 
     def withdraw(self, is_lost: Callable[[Job], bool]) -> list[Job]:
-        """Of those that wait for their turn."""
+        """Removes and gives the waiting jobs that `is_lost` picks. A job whose turn has come stays."""
         withdrawn = [job for jobs in self._behind.values() for job in jobs if is_lost(job)]
         self._behind = {lane: deque(filterfalse(is_lost, jobs)) for lane, jobs in self._behind.items()}
         self.waiting -= len(withdrawn)
@@ -68,7 +68,7 @@ class Bursts:
         return replaced
 
     def withdraw(self, is_lost: Callable[[Job], bool] | None = None) -> Iterator[Job]:
-        """Those, or all."""
+        """Removes and gives the jobs that `is_lost` picks or, without it, all of them."""
         for job, timer in list(self._last.values()):
             if is_lost is None or is_lost(job):
                 del self._last[job.lane]

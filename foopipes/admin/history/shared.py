@@ -34,7 +34,7 @@ class SharedHistory:
         self._reading = asyncio.Lock()
 
     def follow(self, backend: SharedBackend | None) -> None:
-        """It observes runs only while there is someone to tell."""
+        """Sets the backend to share through. Without one, runs are not observed at all."""
         if (backend is None) != (self._backend is None):
             (self._engine.observers.append if backend else self._engine.observers.remove)(self)
         self._backend, self._others, self._running_elsewhere = backend, _no_runs(), []

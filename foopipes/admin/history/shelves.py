@@ -24,7 +24,7 @@ class Shelves:
         self._old_folder = data.path / "history"
 
     async def import_files(self) -> None:
-        """Those in which 0.1.0 kept them."""
+        """Moves the runs that 0.1.0 kept in files into the database."""
         for file in sorted(self._old_folder.glob(f"*{_FILE_SUFFIX}"), key=lambda file: file.stat().st_mtime):
             marker, lines = file.with_suffix(".waiting"), await asyncio.to_thread(file.read_bytes)
             await self.write(file.name.removesuffix(_FILE_SUFFIX), 0, lines, any_waiting=marker.exists())

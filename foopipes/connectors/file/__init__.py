@@ -29,7 +29,7 @@ _COARSEST_FILE_TIME = 2
 
 @dataclass(frozen=True)
 class _Check:
-    """As a `partial`, but equal for the same file."""
+    """Like a `partial`, but two for one file are equal, so that a batch of writes checks it once."""
 
     check: Callable[[str, str, bool], None]
     path: str

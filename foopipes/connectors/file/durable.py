@@ -46,7 +46,7 @@ def _existing(path: Path) -> os.stat_result | None:
 
 
 def check_replaceable(path: Path, *, create_folders: bool) -> None:
-    """Changes nothing."""
+    """Raises if `replace` is known to fail. It changes nothing."""
     _existing(path)
     if not create_folders:
         need_folder(path.parent, create=False)
