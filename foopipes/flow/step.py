@@ -58,7 +58,8 @@ class CompiledStep:
         """Whether an item that fails here could be replayed from here with the same result."""
         self.stage: Stage = following
         self._taps = taps
-        self._attempt_class = Attempt if _ROUTING_OPTIONS.isdisjoint(step.options.given) else RoutingAttempt
+        routes = not _ROUTING_OPTIONS.isdisjoint(step.options.given)
+        self._attempt_class: type[Attempt] = RoutingAttempt if routes else Attempt
         task, options = step.task.binder(), step.options.binder()
         self._bind_task = task.evaluate if task else None
         if stand_in:
