@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Awaitable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 from foopipes.config.definitions import Chain, Step, every_step, with_else_steps
 from foopipes.core.ids import stable_id
@@ -46,7 +46,7 @@ class CompiledChain:
             for step in self.collectors:
                 assert isinstance(step.task, Collector)
                 if latest := step.task.latest(run):
-                    await step.flush(step.task.remainder(run), latest, run)
+                    await step.flush(step.task.remainder, latest, run)
         finally:
             for step in self.collectors:
                 assert isinstance(step.task, Collector)
@@ -86,9 +86,7 @@ class ChainCompiler:
             # Only a lone step can be left outstanding: any after it would run inside its task.
             else_ = self._link(branch, following, isolable=isolable, side_by_side=side_by_side and len(branch) == 1)
             # An item that is left out of `collect: all` or `aggregate` would make their outputs silently wrong.
-            isolable &= not any(
-                isinstance(s.task.fixed, Collector) and s.task.fixed.takes_all for s in with_else_steps([step])
-            )
+            isolable &= not any(cast(Collector, each.task.fixed).takes_all for each in _collectors([step]))
             number = self._numbers[step.address]
             compiled = CompiledStep(
                 step, self.infos[number], number, following, self._taps, isolable=isolable, stand_in=self._stand_in

@@ -187,11 +187,15 @@ class CompiledStep:
         run.counts[self.counters + IN] += 1
         return self.finish(error, item, run, self.fixed_options)
 
-    async def flush(self, result: Any, item: Item, run: Run) -> None:
-        """Hands on what the task held back when `item` went through."""
-        await run.fetch(self._reads, item)
-        options = self._bind_options(item, run) if self._bind_options else self.fixed_options
-        await self.finish(result, item, run, options, late=True)
+    async def flush(self, remainder: Callable[[Run], Any], item: Item, run: Run) -> None:
+        """Hands on what the task held back when `item` went through. Until that is asked for, the task owns it."""
+        try:
+            await run.fetch(self._reads, item)
+            options = self._bind_options(item, run) if self._bind_options else self.fixed_options
+        except Exception as error:
+            run.counts[self.counters + FAILED] += 1
+            raise StepFailure(error, item, run, self.info) from error
+        await self.finish(remainder(run), item, run, options, late=True)
 
     async def resume(self, outputs: Any, item: Item, run: Run) -> None:
         """For an item that is replayed inside the callee. It is not this step's input, so a failure is the run's."""

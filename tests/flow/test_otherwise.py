@@ -2,6 +2,9 @@ import json
 
 import pytest
 
+from foopipes.api import TaskError
+from foopipes.flow.run import Run
+
 ROWS = [{"id": 1}, {"id": "x"}, {"id": 3}, {}]
 SCHEMA = {"required": ["id"], "properties": {"id": {"type": "integer"}}}
 EACH = '{ select: "$[*]" }'
@@ -109,3 +112,29 @@ async def test_a_plugin_keeps_a_name_that_a_newer_task_has(project):
     )
     await project.settle("plugins: [mine]\n" + pipeline("validate"), {})
     assert project.lines("out") == ["mine"]
+
+
+async def test_no_item_is_set_aside_ahead_of_a_total_of_the_rejects(project):
+    rejects = "{ where: id, in: [1], otherwise: [collect, { file: rejects, append: true }] }"
+    done = await project.settle(pipeline(f"{EACH}, {{ assert: obj.id }}, {rejects}", "continueOnError: true,"), ROWS)
+    assert ([letter.reason for letter in done.dead], project.lines("rejects")) == (["failed"], [])
+
+
+async def test_a_collect_whose_last_read_fails_runs_error_and_frees_its_dedupe_keys(project, monkeypatch):
+    fetch, reads = Run.fetch, []
+
+    async def fail_at_the_end(run, wanted, item):
+        reads.append(item)
+        if len(reads) == 2:
+            raise TaskError("the store refuses")
+        await fetch(run, wanted, item)
+
+    monkeypatch.setattr(Run, "fetch", fail_at_the_end)
+    steps = '{ dedupe: "#{id}" }, { collect: "#{state:size|int:-5}" }'
+    options = "semaphore: 1, error: [{ file: errors, append: true }],"
+    done = await project.settle(pipeline(steps, options), {"id": 1}, {"id": 1})
+    assert (done.error, project.lines("errors"), project.lines("out")) == (
+        "the store refuses",
+        [{"id": 1}],
+        [[{"id": 1}]],
+    )

@@ -9,7 +9,7 @@ from typing import Any
 
 from foopipes.api import MISSING, Address, Documents, FormatError, LimitError, dump_json, limits, parse_json, usual_name
 from foopipes.connectors.file.shelf import Shelf
-from foopipes.connectors.file.writer import Change, Writer, explain
+from foopipes.connectors.file.writer import Barrier, Change, Writer, explain
 
 _CHUNK = 256 * 1024
 
@@ -61,7 +61,7 @@ class FolderDocuments(Documents):
                     listing.write(dump_json(key) + b"\n")
                 listing.seek(0)
 
-            await self._writer.submit(Change(listing, f"list the documents in {self._root}", write_listing))
+            await self._writer.submit(Barrier(listing, f"list the documents in {self._root}", write_listing))
             while lines := await asyncio.to_thread(listing.readlines, _CHUNK):
                 for line in lines:
                     yield parse_json(line)

@@ -51,6 +51,10 @@ class Change(Operation):
     """Blocks, and gives the folder that must be synced."""
 
 
+class Barrier(Change):
+    """It sees all the changes before it, even one that a later change would outdate."""
+
+
 class Writer:
     def __init__(self, host: Host) -> None:
         self._supervisor = Supervisor(longest_wait=2)
@@ -69,7 +73,7 @@ class Writer:
     async def caught_up(self) -> None:
         """Returns once every write that has started has landed."""
         if self._last and (not self._last.done() or self._last.cancelled()):
-            await self.submit(Change(None, "wait", lambda: None))
+            await self.submit(Barrier(None, "wait", lambda: None))
 
     async def close(self) -> None:
         await self._batcher.abandon()

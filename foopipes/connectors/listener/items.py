@@ -26,14 +26,11 @@ _CREDENTIALS = ("authorization", "proxy-authorization", "cookie")
 
 
 def read_headers(request: web.BaseRequest) -> dict[str, str]:
-    """With names in lower case, repeated headers joined by commas, and no credentials."""
+    """With names in lower case, and repeated headers joined by commas."""
     given = request.headers
     headers = {name.lower(): value for name, value in given.items()}
     if len(headers) < len(given) or not "".join(headers.values()).isascii():
         headers = {name: ", ".join(map(_header_text, given.getall(name))) for name in headers}
-    for name in _CREDENTIALS:
-        if name in headers:
-            del headers[name]
     return headers
 
 
@@ -55,6 +52,9 @@ class Body(NamedTuple):
 
 
 async def make_item(request: web.BaseRequest, route: dict[str, str], headers: dict[str, str], body: Body) -> Item:
+    """It takes the credentials out of `headers`."""
+    for name in _CREDENTIALS:
+        headers.pop(name, None)
     url = request.rel_url
     try:
         query = parse_urlencoded(url.raw_query_string) if url.raw_query_string else {}

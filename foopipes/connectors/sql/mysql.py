@@ -148,6 +148,7 @@ class _MySql(Connection):
     async def run(self, statements: Sequence[Statement], rows: Rows, *, read_only: bool) -> None:
         if read_only:  # for the session, since a statement such as `drop` first ends the transaction
             await self.execute("set session transaction read only")
+        self._guesses: dict[str, list[tuple[str, int]]] = {}
         while True:
             await self.begin()
             try:
@@ -178,9 +179,9 @@ class _MySql(Connection):
             found = await self.select(_JSON_CHECKS, None)
             rows.as_json = [name for name in self._long_texts if any(name == c and t in sql for t, c in found)]
 
-    def _filled(self, statement: Statement) -> tuple[str, list[Any], dict[str, int]]:
+    def _filled(self, statement: Statement) -> tuple[str, list[Any], list[tuple[str, int]]]:
         """Also gives the times with a zone that are still sent as they are, each with its parameter's number."""
-        sql, values, zoned = "", [], {}
+        sql, values, zoned = "", [], []
         for number, part in enumerate(parts_of(statement, MySql.dialect)):
             if isinstance(part, str):
                 sql += part
@@ -193,15 +194,23 @@ class _MySql(Connection):
                     if (statement.skeleton, number) in self._times:
                         member = Column("a parameter", "instant").convert(member)
                     else:
-                        zoned[member] = number
+                        zoned.append((member, number))
                 values.append(member)
         return sql, values, zoned
 
-    def _learn_times(self, statement: Statement, zoned: Mapping[str, int], complaints: Sequence[Any]) -> None:
-        """Only the server knows whether such a text is meant as a time, and it says so by complaining."""
+    def _learn_times(self, statement: Statement, zoned: list[tuple[str, int]], complaints: Sequence[Any]) -> None:
+        """Only the server knows whether such a text is meant as a time, and it says so by complaining.
+
+        It names the text and not the parameter. So those that share a text are tried one by one, and a guess is taken
+        back if the complaint stays the same.
+        """
         said = " ".join(message for code, message in complaints if code in _CHANGED_A_VALUE)
-        if times := {(statement.skeleton, number) for text, number in zoned.items() if text in said}:
-            self._times |= times
+        if suspects := [(statement.skeleton, number) for text, number in zoned if text in said]:
+            wrong = self._guesses.setdefault(said, [])
+            self._times.difference_update(wrong)
+            if guess := next((each for each in suspects if each not in wrong), None):
+                wrong.append(guess)
+            self._times.update([guess] if guess else wrong)
             raise _ZonedTimes
 
     async def _read(self, cursor: Any, rows: Rows) -> None:

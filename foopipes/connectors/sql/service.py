@@ -78,13 +78,17 @@ class SqlService(Service, names="sql"):
 
     async def check(self, write: TableWrite) -> None:
         """For a dry run: refuses rows that do not fit. The table may be one that the run would have created."""
-        try:
-            table = await self._catalog.table(write.table)
-        except TaskError:
-            return
-        if table:
-            for row in write.rows:
-                Shape(table, list(row), write.key).values(row)
+
+        async def check_rows() -> None:
+            try:
+                table = await self._catalog.table(write.table)
+            except TaskError:
+                return
+            if table:
+                for row in write.rows:
+                    Shape(table, list(row), write.key).values(row)
+
+        await self._catalog.trusting(check_rows, check_rows)
 
     async def run(
         self, statements: Sequence[Statement], *, read_only: bool = False

@@ -180,6 +180,8 @@ def _column(name: str, declared: str, is_required: bool) -> Column:
 
 class _Float(Column):
     def convert(self, value: Any) -> Any:
+        if value == "NaN":
+            raise TaskError(f"{self.name} cannot take NaN, which SQLite would store as null")
         return None if (number := super().convert(value)) is None else float(number)
 
 
@@ -204,7 +206,13 @@ def _filled(statement: Statement) -> tuple[str, list[Any]]:
         else:
             sql += "? collate as_time" if _is_ordered_time(part) else "?"
             values.append(part.value)
-    return sql, [_storable(plain(value)) for value in values]
+    return sql, [_parameter(value) for value in values]
+
+
+def _parameter(value: Any) -> Any:
+    """10.00 must not become an integer, or SQLite would divide it as one."""
+    stored = _storable(plain(value))
+    return float(stored) if isinstance(value, float) and float(stored) == stored else stored
 
 
 def _is_ordered_time(part: Parameter) -> bool:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from foopipes.api import Batcher, TaskError
 from foopipes.connectors.sql.catalog import Catalog
-from foopipes.connectors.sql.columns import Column, Table
+from foopipes.connectors.sql.columns import Table
 from foopipes.connectors.sql.connection import Connection, Write
 from foopipes.connectors.sql.pool import Pool
 
@@ -40,7 +40,7 @@ class Shape:
 
     def values(self, row: Mapping[str, Any]) -> tuple[list[Any], tuple[Any, ...]]:
         """The row's converted values, and those of them that make its key."""
-        values = list(map(Column.convert, self.columns, row.values()))
+        values = [column.convert(value) for column, value in zip(self.columns, row.values(), strict=False)]
         key = tuple(map(values.__getitem__, self._key_places))
         if None in key:
             raise TaskError(f"the key's field {self.key[key.index(None)].name!r} is empty")
@@ -68,18 +68,14 @@ class Writer:
         self._pool = pool
         self._catalog = catalog
         self._batcher: Batcher[TableWrite] = Batcher(self._write_batch, _MOST_ITEMS)
-        self._last: asyncio.Future[None] | None = None
 
     def write(self, write: TableWrite) -> asyncio.Future[None]:
-        self._last = self._batcher.submit(write)
-        return self._last
+        return self._batcher.submit(write)
 
     async def catch_up(self) -> None:
-        """Returns once the writes that have started are over."""
-        if self._last and self._last.cancelled():  # those before it may not be
-            self.write(TableWrite("", (), ()))
-        if self._last and not self._last.done():
-            await asyncio.wait([self._last])
+        """Returns once the writes that have started are over. It queues behind them, since any may be withdrawn."""
+        if self._batcher.is_writing:
+            await self.write(TableWrite("", (), ()))
 
     async def close(self) -> None:
         await self._batcher.abandon()
@@ -106,7 +102,7 @@ class Writer:
                         raise TaskError(f"there is no table {write.table!r}")
                     shape = shapes[form] = Shape(table, list(row), write.key)
                 statements.add(shape, *shape.values(row))
-        for tries_left in reversed(range(_CONFLICT_TRIES)):
+        for tries_left in reversed(range(_CONFLICT_TRIES if statements.writes else 0)):
             try:
                 await self._pool.use(partial(_transact, statements.writes))
                 break

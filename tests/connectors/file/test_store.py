@@ -58,3 +58,13 @@ async def test_a_key_and_a_folder_may_have_the_same_name(files, order):
     assert [await keys(files), await keys(files, "a"), await keys(files, "a", "b")] == [["a"], ["b"], ["c"]]
     await files.delete(Address("a"))
     assert [await files.get(address) for address in addresses][::order] == [MISSING, "b", "c"]
+
+
+async def test_a_listing_has_a_key_that_is_written_again_behind_it(files):
+    async def put_again():
+        await files.put(Address("a"), 2)
+
+    first = files.put(Address("warm"), 0)
+    await asyncio.sleep(0)  # the rest now gather in one batch
+    _, _, listed, _ = await asyncio.gather(first, files.put(Address("a"), 1), keys(files), put_again())
+    assert listed == ["a", "warm"]

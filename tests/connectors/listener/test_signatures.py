@@ -142,6 +142,13 @@ async def test_a_header_signs_the_bytes_as_they_were_sent(hooks, options, sign):
     assert [data["body"] for data in outlet.data] == [[1]]
 
 
+async def test_a_signature_may_come_as_the_authorization_which_the_pipeline_still_never_sees(hooks):
+    outlet = await hooks.listen(signature=Signature(header="Authorization", secret="s", prefix="HMAC "))
+    headers = {"Authorization": "HMAC " + hmac.new(b"s", b"[1]", "sha256").hexdigest()}
+    assert (await hooks.send("", b"[1]", "application/json", headers)).status == 202
+    assert "authorization" not in outlet.data[0]["headers"]
+
+
 @pytest.mark.parametrize(
     ("options", "cause"),
     [

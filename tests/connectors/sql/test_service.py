@@ -2,6 +2,7 @@ import sys
 
 import pytest
 
+from foopipes.api import TaskError
 from foopipes.connectors.sql.writer import TableWrite
 from tests.support.link import Link
 from tests.support.mariadb import shared_mariadb
@@ -97,3 +98,12 @@ async def test_a_statement_waits_for_earlier_writes_though_the_last_was_withdraw
         last.cancel()
         await writer.catch_up()
         assert (first.done(), lite.rows("select id from t")) == (True, ["1"])
+
+
+async def test_a_dry_run_sees_a_column_that_was_added_since_the_last_one(lite):
+    async with lite.project.inside(lite.head() + "\npipelines: [{ to: [{ insert: t }] }]") as inside:
+        service, write = inside.engine.project.services["sql"].service, TableWrite("t", (), [{"more": 1}])
+        with pytest.raises(TaskError, match="no column"):
+            await service.check(write)
+        lite.rows("alter table t add column more integer")
+        await service.check(write)

@@ -2,6 +2,8 @@ import json
 
 import pytest
 
+from tests.connectors.sql.test_values import AT
+
 FILL = "insert into t (id, name) values (1, 'a'), (2, 'b'), (3, '50%')"
 
 
@@ -140,3 +142,16 @@ async def test_the_id_of_a_new_row_is_asked_for_only_beside_its_insert(maria):
 def test_a_dry_run_finds_a_row_that_does_not_fit(db):
     db.project.config(f"{db.head()}\npipelines: [{{ id: main, to: [{{ insert: t }}] }}]")
     assert "id cannot take '1,5'" in db.project.cli("invoke", "main", '{"id": "1,5"}', "--dry-run", code=1).stderr
+
+
+async def test_one_zoned_time_is_converted_for_each_time_column_and_for_no_text_column(db):
+    db.rows(f"create table v (a text, at {AT[db.kind]}, b text, again {AT[db.kind]}, c text)")
+    statements = ["insert into v values (#{t}, #{t}, #{t}, #{t}, #{t})", "select a, b, c from v where at = again"]
+    time = "2024-07-02T10:00:00+02:00"
+    done = await db.flow(f"{{ sql: {json.dumps(statements)} }}", {"t": time}, {"t": time})
+    assert done.outputs == [dict.fromkeys("abc", time)] * 3
+
+
+async def test_a_whole_decimal_is_not_divided_as_an_integer(lite):
+    done = await lite.flow('{ sql: "select #{v} / 4 as v" }', '{"v": 10.00}', '{"v": 10}')
+    assert done.outputs == [{"v": 2.5}, {"v": 2}]

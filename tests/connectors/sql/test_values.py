@@ -202,3 +202,14 @@ def test_a_number_that_mysql_would_round_inside_json_fails(number):
     assert column.convert(fitting) == fitting
     with pytest.raises(TaskError, match=f"would round the number {number}"):
         column.convert(f'{{"a": [{number}]}}')
+
+
+async def test_sqlite_refuses_the_nan_that_it_would_store_as_null(lite):
+    lite.rows("create table v (v real)")
+    assert "NaN" in (await lite.load("{ insert: v }", {"v": "NaN"})).error
+
+
+async def test_a_sqlite_column_with_no_type_keeps_a_number_as_one(lite):
+    lite.rows("create table v (v)")
+    await lite.load("{ insert: v }", {"v": 5}, {"v": "5"})
+    assert lite.rows("select typeof(v) from v") == ["integer", "text"]
