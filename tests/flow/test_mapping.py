@@ -87,6 +87,6 @@ def test_eval_prints_a_value_or_why_there_is_none(project):
 
 
 async def test_a_second_name_counts_the_matches(project):
-    assert (await project.flow('{ select: { "#{each x, n in $}": "#{n}#{= x * n}" } }', ["a", "a"])).outputs == [
+    assert (await project.flow('{ select: { "#{each x, n in $}": "#{n}#{= str(x) * n}" } }', ["a", "a"])).outputs == [
         ["1a", "2aa"]
     ]

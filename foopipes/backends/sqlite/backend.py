@@ -20,6 +20,7 @@ from foopipes.api import (
     Source,
     TransactionalBackend,
     clock,
+    limits,
     new_id,
     pack_record,
     unpack_record,
@@ -30,6 +31,8 @@ from foopipes.backends.sqlite.documents import SqliteDocuments
 from foopipes.backends.sqlite.source import FORGET, Acknowledgements, SqliteSource
 from foopipes.backends.sqlite.sweeper import Purger, Sweeper
 from foopipes.backends.sqlite.transaction import Effect, Part, Row, Statement, one_page
+
+_LARGE_BYTES = limits.MIB
 
 _SEND = Statement("messages", Effect.ADDS, "INSERT INTO messages (pipeline, published, record) VALUES {rows}")
 _DEFER = Statement("deferred", Effect.ADDS, "INSERT INTO deferred (due, pipeline, published, record) VALUES {rows}")
@@ -104,7 +107,8 @@ class SqliteBackend(TransactionalBackend):
                 self._deferred.expect(min(row[0] for row in deferred))
 
         if size:
-            await self._database.ordered.add([(_SEND, sent), (_DEFER, deferred)], size, committed)
+            sending: Part = partial(_send_large, sent) if size > _LARGE_BYTES * len(sent) > 0 else (_SEND, sent)
+            await self._database.ordered.add([sending, (_DEFER, deferred)], size, committed)
         return [None if outgoing.pipelines else outgoing.unrouted() for outgoing in batch]
 
     def commit(
@@ -193,6 +197,16 @@ class SqliteBackend(TransactionalBackend):
         for pipeline in pipelines:
             if source := self._sources.get(pipeline):
                 source.wake()
+
+
+def _send_large(rows: list[Row], connection: sqlite3.Connection) -> None:
+    """SQLite would make two copies of a record that is bound as a parameter."""
+    for pipeline, published, record in rows:
+        sql = _SEND.sql.format(rows="(?, ?, zeroblob(?))")
+        position = connection.execute(sql, (pipeline, published, len(record))).lastrowid
+        assert position is not None
+        with connection.blobopen("messages", "record", position) as blob:
+            blob.write(record)
 
 
 def _are_empty(pipelines: list[str], connection: sqlite3.Connection) -> bool:

@@ -90,7 +90,9 @@ class Endpoint:
             return checked
         try:
             if self.listener.response_body == "none":
-                return await self._enqueue(item)
+                written = self._enqueue(item)
+                del item  # the queue has its own copy
+                return await _accepted(written)
             form = self.listener.response_body
             make = partial(answer, await self._call(item), form, self.listener.content_type)
             return await asyncio.to_thread(make) if form == "xlsx" else make()
@@ -101,18 +103,22 @@ class Endpoint:
             log.log(level, "the listener %r could not take a request: %s", self.listener.name, error)
             raise unavailable("the request cannot be taken now") from None
 
-    async def _enqueue(self, item: Item) -> web.Response:
+    def _enqueue(self, item: Item) -> asyncio.Future[None]:
         if self._outlet.problem:
             raise unavailable("the queue cannot take the request now")
-        try:
-            async with asyncio.timeout(DURABLE_WITHIN_SECONDS):
-                await self._outlet.send(item)
-        except TimeoutError:
-            raise unavailable(f"the request was not safely queued within {DURABLE_WITHIN_SECONDS} seconds") from None
-        return web.Response(status=HTTPStatus.ACCEPTED)
+        return self._outlet.send(item)
 
     async def _call(self, item: Item) -> list[Outcome]:
         pipelines = self._outlet.pipelines
         if len(pipelines) == 1:
             return [await self._outlet.call(pipelines[0], item, outputs=True)]
         return await asyncio.gather(*(self._outlet.call(pipeline, item, outputs=True) for pipeline in pipelines))
+
+
+async def _accepted(written: asyncio.Future[None]) -> web.Response:
+    try:
+        async with asyncio.timeout(DURABLE_WITHIN_SECONDS):
+            await written
+    except TimeoutError:
+        raise unavailable(f"the request was not safely queued within {DURABLE_WITHIN_SECONDS} seconds") from None
+    return web.Response(status=HTTPStatus.ACCEPTED)

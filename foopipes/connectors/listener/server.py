@@ -114,7 +114,9 @@ class WebhookServer:
             item = await endpoint.unpack(request, route, body, share)
             # If a reload replaced the listener while the body arrived, the request is the new one's.
             if not endpoint.stopping.is_set():
-                return await endpoint.deliver(item)
+                answering = endpoint.deliver(item)
+                del body, item  # either may be hundreds of megabytes
+                return await answering
 
     def _find(self, request: web.BaseRequest) -> tuple[Endpoint, dict[str, str]]:
         try:
