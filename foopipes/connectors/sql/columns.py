@@ -17,6 +17,7 @@ _to_int, _to_number, _to_bool, _to_instant = (parse_filter(name).apply for name 
 _NOT_FINITE = ("NaN", "Infinity", "-Infinity", "infinity", "-infinity")
 _LETTERS = {"t": True, "y": True, "f": False, "n": False}
 _MIDNIGHT = " 00:00:00"
+_NEEDS_NO_CONVERSION: Mapping[Kind, type] = {"integer": int, "text": str, "boolean": bool}
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,10 @@ class Column:
             return _CONVERSIONS[self.kind](value, self)
         except (ValueError, TaskError) as error:
             raise TaskError(f"{self.name} cannot take {as_text(value)[:80]!r}: {error}") from None
+
+    def convert_all(self, values: Sequence[Any]) -> Sequence[Any]:
+        is_right = set(map(type, values)) == {_NEEDS_NO_CONVERSION.get(self.kind)}
+        return values if is_right else list(map(self.convert, values))
 
 
 @dataclass(frozen=True)

@@ -30,7 +30,7 @@ class Write(NamedTuple):
     table: Table
     columns: Sequence[Column]
     key: Sequence[Column]
-    rows: list[Sequence[Any]]
+    rows: Sequence[Sequence[Any]]
 
 
 class Connection(ABC):

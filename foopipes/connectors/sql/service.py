@@ -86,7 +86,7 @@ class SqlService(Service, names="sql"):
                 return
             if table:
                 for row in write.rows:
-                    Shape(table, list(row), write.key).values(row)
+                    Shape(table, list(row), write.key).statements([row])
 
         await self._catalog.trusting(check_rows, check_rows)
 

@@ -1,9 +1,12 @@
 """Writes items to tables. Those that wait together share a transaction and, where they are alike, a statement."""
 
 import asyncio
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from itertools import pairwise
+from typing import Any
+
+from msgspec import Struct
 
 from foopipes.api import Batcher, TaskError
 from foopipes.connectors.sql.catalog import Catalog
@@ -15,7 +18,7 @@ _MOST_ITEMS = 2000
 _CONFLICT_TRIES = 5
 
 
-class TableWrite(NamedTuple):
+class TableWrite(Struct, frozen=True):
     """One item's rows. They are all written or none."""
 
     table: str
@@ -38,29 +41,30 @@ class Shape:
             raise TaskError(f"the table {table.sql_name} has no primary key or unique index on just {', '.join(key)}")
         self._key_places = [self.columns.index(column) for column in self.key]
 
-    def values(self, row: Mapping[str, Any]) -> tuple[list[Any], tuple[Any, ...]]:
-        """The row's converted values, and those of them that make its key."""
-        values = [column.convert(value) for column, value in zip(self.columns, row.values(), strict=False)]
-        key = tuple(map(values.__getitem__, self._key_places))
-        if None in key:
-            raise TaskError(f"the key's field {self.key[key.index(None)].name!r} is empty")
-        return values, key
+    def statements(self, rows: Sequence[Mapping[str, Any]]) -> list[Write]:
+        """A key that comes again starts a new statement, as PostgreSQL demands."""
+        given = zip(*(row.values() for row in rows), strict=True)
+        values = [column.convert_all(each) for column, each in zip(self.columns, given, strict=True)]
+        keys = [values[place] for place in self._key_places]
+        for column, each in zip(self.key, keys, strict=True):
+            if None in each:
+                raise TaskError(f"the key's field {column.name!r} is empty")
+        converted = list(zip(*values, strict=True))
+        starts = [0, *_repeats(list(map(repr, zip(*keys, strict=True)))), len(rows)]
+        return [Write(self.table, self.columns, self.key, converted[start:end]) for start, end in pairwise(starts)]
 
 
-class _Statements:
-    """Rows for one table keep their order. A key that comes again starts a new statement, as PostgreSQL demands."""
+def _repeats(keys: Sequence[str]) -> Iterator[int]:
+    """Where to cut them, so that no part has one twice."""
+    seen = set[str]()
+    for number, key in enumerate(keys):
+        if key in seen:
+            seen.clear()
+            yield number
+        seen.add(key)
 
-    def __init__(self) -> None:
-        self.writes: list[Write] = []
-        self._open: dict[str, tuple[Shape, Write, set[str]]] = {}
 
-    def add(self, shape: Shape, values: Sequence[Any], key: tuple[Any, ...]) -> None:
-        current, spelled = self._open.get(shape.table.sql_name), repr(key)
-        if not current or current[0] is not shape or (key and spelled in current[2]):
-            self.writes.append(Write(shape.table, shape.columns, shape.key, []))
-            current = self._open[shape.table.sql_name] = shape, self.writes[-1], set()
-        current[1].rows.append(values)
-        current[2].add(spelled)
+_AlikeRows = tuple[Shape, list[Mapping[str, Any]]]
 
 
 class Writer:
@@ -94,22 +98,30 @@ class Writer:
         return [*await self._write_halving(batch[:middle]), *await self._write_halving(batch[middle:])]
 
     async def _commit(self, batch: list[TableWrite]) -> list[Exception | None]:
-        statements, shapes = _Statements(), dict[tuple[Any, ...], Shape]()
+        writes = [write for shape, rows in await self._by_shape(batch) for write in shape.statements(rows)]
+        for tries_left in reversed(range(_CONFLICT_TRIES if writes else 0)):
+            try:
+                await self._pool.use(partial(_transact, writes))
+                break
+            except TaskError as error:
+                if not (error.transient and tries_left):
+                    raise
+        return [None] * len(batch)
+
+    async def _by_shape(self, batch: list[TableWrite]) -> list[_AlikeRows]:
+        """Rows for one table keep their order."""
+        groups, latest, shapes = list[_AlikeRows](), dict[str, _AlikeRows](), dict[tuple[Any, ...], Shape]()
         for write in batch:
             for row in write.rows:
                 if not (shape := shapes.get(form := (write.table, *write.key, None, *row))):
                     if not (table := await self._catalog.table(write.table)):
                         raise TaskError(f"there is no table {write.table!r}")
                     shape = shapes[form] = Shape(table, list(row), write.key)
-                statements.add(shape, *shape.values(row))
-        for tries_left in reversed(range(_CONFLICT_TRIES if statements.writes else 0)):
-            try:
-                await self._pool.use(partial(_transact, statements.writes))
-                break
-            except TaskError as error:
-                if not (error.transient and tries_left):
-                    raise
-        return [None] * len(batch)
+                if not (group := latest.get(shape.table.sql_name)) or group[0] is not shape:
+                    group = latest[shape.table.sql_name] = shape, []
+                    groups.append(group)
+                group[1].append(row)
+        return groups
 
 
 async def _transact(writes: Sequence[Write], connection: Connection) -> None:
