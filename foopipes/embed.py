@@ -126,7 +126,8 @@ class Pipeline(Generic[T]):
         compiled = CompiledPipeline(self._definition(), {}, [], Guard())
         outside = cast(Surroundings, SimpleNamespace(host=SimpleNamespace(secrets=Secrets())))
         message = Message(new_id(), "python", Item(None), clock.now())
-        run = Run(outside, compiled, message, RunRecord(message.id, compiled.id, "python", "running"), SharedRunState())
+        record = RunRecord(message.id, compiled.id, "python", "running")
+        run = Run(outside, compiled, SimpleNamespace(message=message), record, SharedRunState())
         try:
             return await compiled.execute(message.item, run)
         except RunFailure as failed:

@@ -82,9 +82,6 @@ class RunContext(ABC):
 
     host: Host
     record: RunRecord
-    message: Message
-    event: Any
-    """The JSON data that triggered the run."""
     attributes: dict[str, Any]
     """The `run` namespace. Values are JSON, and are replaced rather than changed in place."""
     arguments: dict[str, Any] | None
@@ -96,6 +93,15 @@ class RunContext(ABC):
     """Whether the config has its own plan for a failure here, around the step."""
     fetched: Mapping[tuple[str, str], Any]
     """By store and key: the values that the binding being evaluated reads, None for a key that was never set."""
+
+    @property
+    @abstractmethod
+    def message(self) -> Message: ...
+
+    @property
+    def event(self) -> Any:
+        """The JSON data that triggered the run."""
+        return self.message.item.json
 
     def item_id(self, item: Item, *more: str) -> str:
         """The same when the same item comes again. With `more`, an id for something that is made of it."""

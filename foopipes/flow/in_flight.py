@@ -1,12 +1,11 @@
 """The writes and tasks that a run has started side by side, and their limits."""
 
 import asyncio
-from collections import deque
 from collections.abc import Awaitable, Callable, Coroutine
 from functools import partial
 from typing import Any, Generic, Protocol, TypeVar
 
-from msgspec import Struct, field
+from msgspec import Struct
 from msgspec.structs import replace
 
 from foopipes.core.item import Item
@@ -34,7 +33,8 @@ class Writes(Struct, Generic[W], eq=False):
     """Writes in the order they started. One needs no task of its own: it is only looked at when it is over."""
 
     _most: int = MOST_WRITES
-    entries: deque[tuple[asyncio.Future[None], Item, W, Turn | None]] = field(default_factory=deque)
+    entries: list[tuple[asyncio.Future[None], Item, W, Turn | None]] = []
+    """Most runs have one, and a deque takes ten times the memory for it."""
     _bytes: int = 0
     has_claims: bool = False
     """Whether any item had `dedupe` keys."""
@@ -58,7 +58,7 @@ class Writes(Struct, Generic[W], eq=False):
         first: Exception | None = None
         entries = self.entries
         while entries and not (only_due and (first or not self._is_due())):
-            write, item, writer, turn = entries.popleft()
+            write, item, writer, turn = entries.pop(0)
             if type(item.data) is bytes:
                 self._bytes -= len(item.data)
             passed = False
@@ -84,7 +84,7 @@ class Writes(Struct, Generic[W], eq=False):
 
     def cancel(self) -> None:
         while self.entries:
-            write, item, _, turn = self.entries.popleft()
+            write, item, _, turn = self.entries.pop(0)
             if not write.cancel() and not write.cancelled():
                 write.exception()  # so that asyncio does not log it as never seen
             if turn:

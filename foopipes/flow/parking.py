@@ -44,7 +44,7 @@ class ParkedRun(Struct, eq=False):
             if write.cancelled() or write.exception():
                 self._unpark()
                 return
-            entries.popleft()
+            del entries[0]
             step.count_output(item, run)
         self._is_parked = False
         run.record.waiting.clear()

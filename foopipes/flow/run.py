@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable, Collection, Hashable, Iterable,
 from functools import partial
 from typing import Any, Protocol
 
-from msgspec import Struct
+from msgspec import UNSET, Struct
 from msgspec.structs import replace
 
 from foopipes.binding.selector import compile_destination
@@ -50,6 +50,13 @@ class RunTask(Protocol):
     def cancel(self) -> object: ...
 
     def done(self) -> bool: ...
+
+
+class Carrier(Protocol):
+    """Has a run's message. The run does not hold on to it, so that it can be freed while the run is parked."""
+
+    @property
+    def message(self) -> Message: ...
 
 
 class Runnable(Protocol):
@@ -157,6 +164,9 @@ class Run(RunContext):
     """A called pipeline, and a chain inside `foreach`, each work on a `branch` of it."""
 
     __slots__ = (
+        "_carrier",
+        "_event",
+        "_given",
         "aborted",
         "arguments",
         "attributes",
@@ -164,15 +174,12 @@ class Run(RunContext):
         "calls",
         "counts",
         "empty",
-        "event",
         "fetched",
         "gathered",
-        "given",
         "guard",
         "handles_failure",
         "host",
         "interruption",
-        "message",
         "node",
         "pending",
         "pipeline",
@@ -189,16 +196,16 @@ class Run(RunContext):
         self,
         surroundings: Surroundings,
         pipeline: Runnable,
-        message: Message,
+        carrier: Carrier,
         record: RunRecord,
         shared: SharedRunState,
     ) -> None:
         self.surroundings = surroundings
         self.host = surroundings.host
-        self.message = message
+        self._carrier = carrier
         self.record = record
         self.shared = shared
-        self.event = message.item.json
+        self._event: Any = UNSET
         self.attributes = {}
         self.arguments = None
         self.cache = {}
@@ -214,8 +221,7 @@ class Run(RunContext):
         """The `pipeline` steps that led here, or None where a replayed item could not find its way back."""
         self.resumption: Resumption | None = None
         """Set while a replayed item goes through the pipeline that it was set aside in, or one that called that."""
-        self.given = message.item
-        """What the pipeline or chain was given. An item with a longer `fanout_path` came out of a fan-out in it."""
+        self._given: Item | None = None
         self.sink: Stage | None = None
         """Also gets what leaves `do`, or the end of a chain inside `foreach`."""
         self.gathered: dict[str, Any] = {}
@@ -223,6 +229,27 @@ class Run(RunContext):
         self.aborted = False
         self.task: RunTask | None = None
         self.interruption: str | None = None
+
+    @property
+    def message(self) -> Message:
+        return self._carrier.message
+
+    @property
+    def event(self) -> Any:
+        return self.message.item.json if self._event is UNSET else self._event
+
+    @event.setter
+    def event(self, event: Any) -> None:
+        self._event = event
+
+    @property
+    def given(self) -> Item:
+        """What the pipeline or chain was given. An item with a longer `fanout_path` came out of a fan-out in it."""
+        return self.message.item if self._given is None else self._given
+
+    @given.setter
+    def given(self, item: Item) -> None:
+        self._given = item
 
     def branch(self, item: Item, sink: Stage | None) -> "Run":
         branch = copy.copy(self)

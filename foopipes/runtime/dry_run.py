@@ -30,6 +30,7 @@ from foopipes.flow.pipeline import CompiledPipeline
 from foopipes.flow.run import Run, SharedRunState
 from foopipes.flow.waits import WaitGraph
 from foopipes.runtime.control import Rehearsal
+from foopipes.runtime.job import Job
 from foopipes.runtime.router import Router
 from foopipes.runtime.settle import gathering_into
 
@@ -40,7 +41,7 @@ async def dry_run(host: Host, project: Project, router: Router, pipeline: str, m
     surroundings = _DrySurroundings(host, project, router)
     record = RunRecord(new_id(), pipeline, message.topic, "running", clock.now(), message.envelope.invoked_by)
     record.secrets = request_secrets(message.item.json)
-    run = DryRun(surroundings, surroundings.pipelines[pipeline], message, record, SharedRunState())
+    run = DryRun(surroundings, surroundings.pipelines[pipeline], Job(message), record, SharedRunState())
     run.begin(surroundings.note_effect)
     outputs: list[Item] = []
     run.sink = gathering_into(outputs)

@@ -241,7 +241,7 @@ class Environment:
         for pipeline in self._workers.keys() & self.router.replies.unanswered(awaited.ticket or ""):
             runs = [job.run for job in self._workers[pipeline].running if job.run]
             is_full = len(runs) >= self.pipelines[pipeline].definition.semaphore and pipeline not in awaited.handled_by
-            own = [run for run in runs if run.message.envelope.ticket == awaited.ticket]
+            own = [run for run in runs if run.shared.job.envelope.ticket == awaited.ticket]
             yield from (run.shared for run in own or (runs if is_full else ()))
 
     async def _flush_acks(self) -> None:

@@ -50,6 +50,7 @@ class Executor:
             self._complete(run)
         else:
             self._running[job] = run.task = parked = ParkedRun(run, writes, self._after_landing, self._unpark)
+            job.free_message()
             parked.follow_writes()
         return None
 

@@ -8,8 +8,6 @@ from functools import partial
 from typing import Any, Protocol
 
 from foopipes.core.broker import Broker, Delivery, Source, TagFilter
-from foopipes.core.errors import FormatError
-from foopipes.runtime.decoding import decode
 from foopipes.runtime.environment import Environment
 from foopipes.runtime.job import Job
 
@@ -96,12 +94,9 @@ class Intake:
         router, pipeline = self._environment.router, self._taker.id
         backend, jobs = router.backend_for(broker), []
         for delivery in deliveries:
-            message, problem = decode(
-                router.as_subscribed(delivery, pipeline, broker) if delivery.foreign else delivery
-            )
-            job = Job(message, backend, broker, source, delivery.tag, delivery.packet.size)
-            if problem:
-                job.unusable, job.unreadable = FormatError(problem), True
-            job.is_foreign, job.partition = delivery.foreign is not None, delivery.partition
+            job = Job(None, backend, broker, source, delivery.tag, delivery.packet.size, delivery)
+            job.partition = delivery.partition
+            if delivery.foreign:
+                job.is_foreign, job.delivery = True, router.as_subscribed(delivery, pipeline, broker)
             jobs.append(job)
         self._taker.receive(jobs)

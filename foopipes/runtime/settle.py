@@ -36,7 +36,8 @@ log = logging.getLogger(__name__)
 
 
 def new_run(environment: Environment, pipeline: CompiledPipeline, job: Job, shared: SharedRunState) -> Run:
-    message, envelope = job.message, job.message.envelope
+    message = job.message
+    envelope = message.envelope
     trigger = envelope.trigger or message.topic
     run_id = envelope.run_id or new_id()
     record = RunRecord(run_id, pipeline.id, trigger, "running", clock.now(), envelope.invoked_by, message.id)
@@ -52,7 +53,7 @@ def new_run(environment: Environment, pipeline: CompiledPipeline, job: Job, shar
             record.inherit(callers)
     elif envelope.gathered or envelope.resume:
         record.secrets = group_secrets(event)
-    return Run(environment, pipeline, message, record, shared)
+    return Run(environment, pipeline, job, record, shared)
 
 
 def open_run(environment: Environment, pipeline: CompiledPipeline, order: WriteOrder, job: Job) -> Run:

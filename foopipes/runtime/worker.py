@@ -169,7 +169,7 @@ class Worker:
 
     def receive(self, jobs: list[Job]) -> None:
         for job in jobs:
-            envelope = job.message.envelope
+            envelope = job.envelope
             if self.id in envelope.handled_by or (envelope.marker and not self.gatherer):
                 job.ack()
             else:
@@ -207,6 +207,8 @@ class Worker:
 
     def _admit(self, job: Job) -> None:
         definition = self.pipeline.definition
+        if definition.gathering or definition.is_ordered:
+            job.decode()
         if definition.gathering and self._gathers(job):
             return
         order_by, pause = definition.order_by, definition.options.debounce
@@ -220,9 +222,8 @@ class Worker:
                 resume = job.message.envelope.resume
                 job.unusable = None if resume and resume.steps else error  # a lone item need not hold the value
         elif job.partition is not None and not definition.is_ordered:
-            key = job.message.item.system_metadata.get("key")
-            job.lane = key.encode() if key else None
-        envelope = job.message.envelope
+            job.lane = key.encode() if (key := job.stream_key) else None
+        envelope = job.envelope
         if job.lane is None:
             self._ready.append(job)
         elif pause and job.source and not (envelope.replays or envelope.run_id or envelope.resume):
@@ -324,8 +325,9 @@ class Worker:
             self.wake()
 
     def _begin(self, job: Job, task: asyncio.Task[None]) -> None:
+        message = job.decode()
         if job.backend:
-            job.key = journal_key(self.id, job.message)
+            job.key = journal_key(self.id, message)
         self.running[job] = task
         self._with_place.add(job)
         self.calls -= job.outcome is not None

@@ -20,6 +20,13 @@ class Write(Task, names="write", default="name"):
     def run(self, item, run):
         write = test_parking.writes[self.name, item.data["n"]] = asyncio.get_running_loop().create_future()
         return write
+
+
+class Peek(Task, names="peek"):
+    def run(self, item, run):
+        test_parking.writes[item.data["n"]] = write = asyncio.get_running_loop().create_future()
+        write.add_done_callback(lambda _: test_parking.writes.update(seen=(run.event, run.message.item.data)))
+        return write
 """
 CONFIG = """
     plugins: [writing]
@@ -103,3 +110,24 @@ async def test_a_drain_hands_the_message_back(project):
         assert [write.cancelled() for write in writes.values()] == [True, True]
         assert (inside.records, await inside.dead(), await backlog(inside)) == ([], [], 1)
         assert not inside.engine.gate.running
+
+
+@pytest.mark.parametrize("padding", [0, 100_000])
+async def test_the_whole_message_is_still_there_when_the_write_of_a_part_of_it_fails(project, padding):
+    config = """
+        plugins: [writing]
+        pipelines:
+          - when: [{ queue: in }]
+            do: [{ select: { n: "#{n}" } }]
+            to: [peek]
+            error: [{ select: { price: "#{event:price}" } }, { file: errors.jsonl, append: true }]
+    """
+    order = {"n": 1, "price": 1.5, "note": "x" * padding}
+    async with project.inside(config) as inside:
+        await inside.publish("in", order)
+        await eventually(lambda: writes)
+        writes[1].set_exception(ValueError("refused"))
+        await inside.idle()
+        assert writes["seen"] == (order, order)
+        assert [letter.message.item.data for letter in await inside.dead()] == [order]
+        assert project.lines("errors.jsonl") == [{"price": 1.5}]
