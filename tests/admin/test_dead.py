@@ -1,6 +1,8 @@
 import asyncio
 import tracemalloc
 
+import pytest
+
 from foopipes.core.item import Item
 from foopipes.core.message import DeadLetter, Failure, Message
 
@@ -87,6 +89,7 @@ async def test_binary_data_is_edited_as_bytes_and_null_is_new_data_too(serve, pr
             assert (project.path / "out.bin").read_bytes().strip() == written
 
 
+@pytest.mark.slow
 async def test_a_list_holds_one_page_of_previews_however_many_letters_there_are(serve):
     count, text = 5000, "x" * 10_000
     async with serve(CONFIG) as api:

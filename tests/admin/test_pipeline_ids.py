@@ -71,6 +71,7 @@ async def test_the_last_tick_is_kept_between_starts(project):
     assert joined.outputs == []
 
 
+@pytest.mark.slow
 def test_commands_with_no_daemon_use_and_remember_the_ids(project):
     project.config(config(MAIN))
     project.publish("in", {"id": 1})

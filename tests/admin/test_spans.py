@@ -62,6 +62,7 @@ def test_a_failure_marks_its_span_and_tells_no_secret(project, web):
     assert not any(b"hunter2" in request.body for request in web.requests)
 
 
+@pytest.mark.slow
 def test_a_collector_that_is_down_costs_no_message(project, web, other):
     web.on("*", Reply(status=503))
     project.env["OTEL_BSP_SCHEDULE_DELAY"] = "10"

@@ -6,6 +6,7 @@ import pytest
 import yaml
 
 
+@pytest.mark.slow
 def test_the_starter_passes_its_tests_and_runs(project):
     project.cli("init")
     assert "2 passed" in project.cli("test").stdout
@@ -15,6 +16,7 @@ def test_the_starter_passes_its_tests_and_runs(project):
     assert ".foopipes/" in (project.path / ".gitignore").read_text().split()
 
 
+@pytest.mark.slow
 def test_each_file_names_a_schema_beside_it_that_takes_the_file_and_finds_a_typo(project):
     project.cli("init", "new/shop")
     for name, key in ("foopipes.yml", "when:"), ("foopipes.test.yml", "files:"):

@@ -58,6 +58,7 @@ def test_a_big_input_is_checked_and_batched_in_bounded_memory(project):
     assert peak < file.stat().st_size / 3
 
 
+@pytest.mark.slow
 def test_a_message_that_nothing_would_take_is_refused_and_not_kept(project):
     assert "did you mean 'in'" in project.cli("publish", "inn", code=1).stderr
     assert project.dead() == []

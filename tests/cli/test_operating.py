@@ -59,6 +59,7 @@ def test_a_replay_refuses_options_that_it_would_not_use(project, failed):
     assert project.dead() == failed
 
 
+@pytest.mark.slow
 def test_no_stray_variable_chooses_letters_or_their_data(project, failed):
     project.env.update(FOOPIPES_ALL="1", FOOPIPES_PIPELINE="main", FOOPIPES_DATA="5", FOOPIPES_QL="id==*")
     project.cli("dead", "drop", code=2)
@@ -77,6 +78,7 @@ def test_runs_are_listed_and_shown_with_no_daemon(project, failed):
     assert "no field 'nope'" in project.cli("runs", "--ql", "nope==1", code=2).stderr
 
 
+@pytest.mark.slow
 def test_a_backlog_left_behind_is_shown_and_purged_in_the_data_folder_that_was_named(project):
     project.config(CONFIG)
     project.cli("publish", "in", "--data-dir", "named")

@@ -101,6 +101,7 @@ def test_with_nothing_remembered_ids_are_those_of_the_first_release(project):
     )
 
 
+@pytest.mark.slow
 def test_validate_reads_the_data_folder_and_writes_nothing(project):
     project.config(config("a: x"))
     project.cli("validate")

@@ -19,6 +19,7 @@ def test_the_manuals_examples_load(project, example):
     assert project.load(example).enabled
 
 
+@pytest.mark.slow
 def test_a_tick_that_a_stop_cut_short_is_due_again_and_a_failed_one_is_not(project):
     project.config(f"""
         services: {{ daily: {{ type: scheduler, interval: 1d }} }}

@@ -97,6 +97,7 @@ def test_a_file_that_is_mended_and_replayed_is_delivered_once(project, archive, 
     assert (days(project), project.dead(), (project.path / "done/a.csv").exists()) == (["good"], [], archive)
 
 
+@pytest.mark.slow
 def test_with_no_watcher_to_take_a_mended_file_the_replay_reads_it(project):
     project.config(config())
     drop(project, "bad")
@@ -108,6 +109,7 @@ def test_with_no_watcher_to_take_a_mended_file_the_replay_reads_it(project):
     assert days(project) == ["good"]
 
 
+@pytest.mark.slow
 def test_the_replay_of_a_file_that_was_removed_fails(project):
     project.config(config(archive=True))
     drop(project, "bad")
@@ -159,6 +161,7 @@ def test_files_that_wait_for_their_runs_are_not_sent_again(project, how):
     assert (sorted(map(int, days(project))), project.dead()) == (list(range(70)), [])
 
 
+@pytest.mark.slow
 def test_a_mended_row_of_an_archived_file_joins_its_export(project):
     project.config("""
         services: { inbox: { type: filewatcher, path: inbox, stableFor: 20ms, archive: done } }

@@ -117,6 +117,7 @@ async def test_a_filter_keeps_the_standards_meaning(project):
     assert (await project.flow(steps, rows)).outputs == [{"whole": ["a.c", "é"], "part": ["a.c", "abcd", "é"]}]
 
 
+@pytest.mark.slow
 def test_a_backlog_of_slow_items_leaves_room_for_probes_and_signals(project):
     project.config(f"""
         pipelines:

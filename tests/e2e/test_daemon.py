@@ -12,6 +12,7 @@ from tests.support.web import Reply, Web
 ECHO = "pipelines: [{ id: echo, when: [{ queue: in }], to: [{ file: out, append: true }] }]"
 
 
+@pytest.mark.slow
 def test_kills_at_any_moment_lose_nothing(project):
     with Web() as web:
         web.on("/", Reply())
@@ -117,6 +118,7 @@ def test_the_quick_start_works_as_it_says(project):
     wait_until(lambda: "missing.json" in json.dumps(project.dead()))
 
 
+@pytest.mark.slow
 def test_a_listener_that_a_reload_adds_is_announced(project):
     project.config(ECHO)
     project.start()

@@ -3,6 +3,8 @@
 import socket
 import threading
 
+import pytest
+
 from tests.support.waiting import wait_until
 from tests.support.web import Reply, web  # noqa: F401
 
@@ -15,6 +17,7 @@ pipelines:
 """
 
 
+@pytest.mark.slow
 def test_an_outage_is_told_everywhere_while_webhooks_are_taken_and_outlasts_a_restart(project, web):  # noqa: F811
     web.on("/orders", Reply(status=503))
     project.config(CONFIG % web.url)

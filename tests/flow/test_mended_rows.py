@@ -59,6 +59,7 @@ async def test_bytes_are_in_the_encoding_of_the_file_and_text_in_none(project, e
     assert await replay(project, None, data, given_as != "text") == ([{"sku": "b", "name": "Café"}], [], 0)
 
 
+@pytest.mark.slow
 async def test_the_command_takes_text_or_a_file_of_bytes(project):
     project.write("rows", (BAD + "c;;x\n").encode("utf-16-le"))
     flow = await project.flow("{ readfile: rows, format: csv, encoding: utf-16-le }", options=GO_ON)

@@ -42,6 +42,7 @@ async def test_a_csv_file_holds_all_the_rejects_with_their_reasons(project):
     ]
 
 
+@pytest.mark.slow
 def test_an_item_that_fails_in_otherwise_is_set_aside_and_tested_again(project):
     def config(field):
         step = f'{{ where: id, equal: 1, otherwise: [{{ text: "#{{{field}}}" }}, {{ file: rejects, append: true }}] }}'

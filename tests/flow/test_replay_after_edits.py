@@ -232,6 +232,7 @@ async def test_an_edit_between_the_replay_and_its_run(project, last, runs, kept)
         assert traced(project) == "b t"
 
 
+@pytest.mark.slow
 async def test_the_command_lists_the_addresses_and_keeps_the_letter(project):
     letter = await fail(project, "* | a s! b | t")
     project.config(config("* | a b | t"))

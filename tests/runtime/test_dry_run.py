@@ -1,5 +1,7 @@
 import json
 
+import pytest
+
 from foopipes.api import Task
 from foopipes.daemon import built_ins
 from tests.support.web import Reply, web  # noqa: F401
@@ -45,6 +47,7 @@ def test_state_and_dedupe_keys_are_read_but_not_saved(project):
     assert json.loads(project.cli("invoke", "main", '{"id": 8}', "--dry-run").stdout)["n"] == 2
 
 
+@pytest.mark.slow
 def test_every_kind_of_write_is_printed_and_none_is_made(project, web):  # noqa: F811
     web.on("/a", Reply({"n": 1}))
     project.env["API_TOKEN"] = "a-long-secret-value"
@@ -88,6 +91,7 @@ def test_every_kind_of_write_is_printed_and_none_is_made(project, web):  # noqa:
     assert not (project.path / "touched").exists() and project.dead() == []
 
 
+@pytest.mark.slow
 def test_failures_leave_no_letter_and_earlier_writes_are_still_shown(project):
     project.config("""
         pipelines:

@@ -150,6 +150,7 @@ async def test_the_daemon_forgets_what_is_past_its_retention(project):
         await eventually(is_forgotten)
 
 
+@pytest.mark.slow
 def test_the_command_prints_the_tree_with_or_without_a_daemon(project):
     project.config(SHOP)
     daemon = project.start()

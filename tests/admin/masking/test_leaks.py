@@ -24,6 +24,7 @@ def everything_shown(project, daemon):
     return repr([shown, daemon.log, stored_history(project)])
 
 
+@pytest.mark.slow
 def test_a_webhooks_secret_parameters_are_masked_and_replayed_whole(project):
     project.config(HOOK % (TELLS + FAILS))
     daemon = project.start()
@@ -43,6 +44,7 @@ def test_a_webhooks_secret_parameters_are_masked_and_replayed_whole(project):
     assert replayed["body"] == {"token": "hunter2f", "text": "edited"}
 
 
+@pytest.mark.slow
 def test_they_are_masked_in_an_item_that_was_reshaped_and_set_aside(project):
     steps = """{ select: "body.rows[*]" }, { select, key: "#{key}", who: "#{event:query.token}" }, """
     project.config(HOOK % (steps + FAILS))
@@ -58,6 +60,7 @@ def test_they_are_masked_in_an_item_that_was_reshaped_and_set_aside(project):
     assert project.lines("out") == [{"key": "edited", "who": "hunter2q"}]
 
 
+@pytest.mark.slow
 def test_a_number_is_masked_and_its_mask_is_never_replayed(project):
     config = "pipelines: [{ when: [{ queue: in }], do: [log, { assert: obj.ok }], to: [{ file: out, append: true }] }]"
     project.config(config)

@@ -219,6 +219,7 @@ async def test_an_open_window_is_a_dead_letter_when_its_key_is_removed(project):
     assert (flow.outputs, [letter.message.item.data["n"] for letter in flow.dead]) == ([], [2])
 
 
+@pytest.mark.slow
 def test_the_groups_of_a_renamed_pipeline_are_shown_and_can_be_moved(project):
     project.config(gathering(JOIN))
     project.publish("in", {"id": 1})

@@ -193,13 +193,14 @@ async def test_a_timeout_ends_the_whole_group(project):
 
 @pytest.mark.parametrize("how", [signal.SIGTERM, signal.SIGKILL])
 async def test_running_programs_end_with_the_daemon_and_one_left_in_the_background_stays(project, how):
+    # A program's input is written after the watchdog has been told of it, so `cat` waits for that.
     project.config("""
         pipelines:
           - when: [{ queue: started }]
             do: [{ command: sh, args: [-c, "sleep 600 & echo $! >kept"] }]
             to:
-              - { command: sh, args: [-c, "sleep 600 & echo $$ $! >first; wait"] }
-              - { command: sh, args: [-c, "sleep 600 & echo $$ $! >second; wait"] }
+              - { command: sh, stdin: true, args: [-c, "cat; sleep 600 & echo $$ $! >first; wait"] }
+              - { command: sh, stdin: true, args: [-c, "cat; sleep 600 & echo $$ $! >second; wait"] }
     """)
     daemon = project.start("--grace=0")
     [kept], first, second = [await pids_in(project.path / name) for name in ("kept", "first", "second")]
