@@ -102,7 +102,7 @@ def full_disk(rig):
 
 def dying_worker(rig):
     n = rig.load.single(rig.any_replica(), "kill worker")
-    wait_until((rig.project.path / f"died/{n}").exists)
+    wait_until((rig.project.path / f"died/{n}").exists, 300)  # it may be behind a backlog
 
 
 def crashing_message(rig):

@@ -30,6 +30,7 @@ from foopipes.backends.rabbitmq.wire import (
 MAX_PREFETCH = 2000
 """What a quorum queue allows."""
 
+_SETTLING_SECONDS = 0.5
 _TAG = struct.Struct(">Q?")
 _ACK = struct.Struct(">BHIIQ?c")
 _PUBLISH = struct.Struct(">BHIIH")
@@ -73,7 +74,9 @@ class AmqpChannel:
         self._number = number
         self._most_in_frame = frame_max - FRAME.size - 1
         self._send = send
-        self._consumer, self._prefetch = "", 1
+        self._consumer, self._prefetch, self._keeps_order = "", 1, False
+        self._settled_at = 0.0
+        """When the broker should have stored the last acknowledgement, which it does not confirm."""
         self._requests: list[tuple[int, asyncio.Future[bytes]]] = []
         self._arriving = AmqpMessage(self, 0, False, "", "")
         self._parts: list[bytes] = []
@@ -108,8 +111,8 @@ class AmqpChannel:
             raise BrokerError(NO_ANSWER, RESOURCE_ERROR)
         return bytes(answer.result())
 
-    async def consume(self, queue: str, prefetch: int, *, exclusive: bool = False) -> None:
-        self.queue, self._prefetch = queue, min(prefetch, MAX_PREFETCH)
+    async def consume(self, queue: str, prefetch: int, *, exclusive: bool = False, in_order: bool = False) -> None:
+        self.queue, self._prefetch, self._keeps_order = queue, min(prefetch, MAX_PREFETCH), in_order
         await self.catch_up()
         self._consumer = new_id()
         await self.call(Method.CONSUME, RESERVED, queue, self._consumer, b"\4" if exclusive else b"\0", {})
@@ -161,11 +164,14 @@ class AmqpChannel:
         if self.ended.done():
             return
         self._send_acks()
-        if self._consumer and error is None:
+        if error or not self._consumer:
+            self._send_close()
+        elif self._keeps_order:
+            # After a cancel, a quorum queue would put the deliveries that were under way ahead of the older ones.
+            self._loop.call_at(self._settled_at, self._send_close)
+        else:
             # The broker answers a cancel once earlier acknowledgements are stored. A close alone may drop them.
             self._send(method_frame(self._number, Method.CANCEL, self._consumer, b"\0"))
-        else:
-            self._send(method_frame(self._number, Method.CLOSE_CHANNEL, NORMAL_CLOSE))
         self._end(error or BrokerError("the channel was closed"))
 
     def closed_by_broker(self, error: BrokerError) -> None:
@@ -206,8 +212,8 @@ class AmqpChannel:
             self._answer(Method.GET_OK, b"")
         elif method == Method.CANCEL:
             self.close(BrokerError("the queue was deleted or is down, or an acknowledgement timed out", NOT_FOUND))
-        elif method == Method.CANCEL + 1 and not self.closed.done():
-            self._send(method_frame(self._number, Method.CLOSE_CHANNEL, NORMAL_CLOSE))
+        elif method == Method.CANCEL + 1:
+            self._send_close()
         elif method == Method.CLOSE_CHANNEL:
             # A `consumer_timeout` repeats its close until it is answered, and a second answer ends the connection.
             if not self.closed.done():
@@ -236,6 +242,12 @@ class AmqpChannel:
         if len(tags) < len(finished):
             tags.append((max(tag for tag in finished if tag < oldest), True))
         self.send([_ACK.pack(METHOD, self._number, 13, Method.ACK, *tag, END) for tag in tags])
+        if tags:
+            self._settled_at = self._loop.time() + _SETTLING_SECONDS
+
+    def _send_close(self) -> None:
+        if not self.closed.done():
+            self._send(method_frame(self._number, Method.CLOSE_CHANNEL, NORMAL_CLOSE))
 
     def _end(self, error: BrokerError) -> None:
         if not self.ended.done():

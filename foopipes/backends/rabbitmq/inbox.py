@@ -14,7 +14,7 @@ from foopipes.backends.rabbitmq.locks import TokenLock
 from foopipes.backends.rabbitmq.management import outlast_deletion
 from foopipes.backends.rabbitmq.orphans import Orphans
 from foopipes.backends.rabbitmq.sockets import through_reconnects
-from foopipes.backends.rabbitmq.wire import NOT_FOUND, RESOURCE_ERROR, BrokerError
+from foopipes.backends.rabbitmq.wire import ANSWER_SECONDS, NOT_FOUND, RESOURCE_ERROR, BrokerError
 
 log = logging.getLogger(__name__)
 
@@ -33,6 +33,7 @@ class Inbox:
         self._prefetch = prefetch
         self._feeds: list[asyncio.Task[None]] = []
         self._consuming: set[AmqpChannel] = set()
+        self._closing: set[asyncio.Future[None]] = set()
         self._buffer = SpillBuffer(client.data.path)
         self._arrived = asyncio.Event()
         self._in_hand: set[AmqpMessage] = set()
@@ -79,9 +80,8 @@ class Inbox:
         return len(self._buffer) + len(self._in_hand)
 
     async def close(self) -> None:
-        closing = [channel.closed for channel in self._consuming]
         self._stop()
-        await self._client.sockets.wait_on_shutdown(*closing, *self._feeds)
+        await self._client.sockets.wait_on_shutdown(*self._closing, *self._feeds)
 
     async def _take_past_prefetch(self) -> None:
         """A consumer's prefetch is fixed, but a get ignores it. Someone else's queue may refuse gets."""
@@ -118,12 +118,14 @@ class Inbox:
         return self._client.supervisor.keep_running(what, partial(through_reconnects, feed))
 
     async def _feed(self, what: str, queue: str, lock: TokenLock | None, exclusive: bool) -> None:
-        sockets = self._client.sockets
+        sockets, in_order = self._client.sockets, exclusive or lock is not None
         while True:
+            if in_order and self._closing:  # they still hold older messages
+                await asyncio.wait(self._closing, timeout=ANSWER_SECONDS)
             await sockets.until(lambda: sockets.bound)
             try:
                 async with (lock or await sockets.consuming()).channel() as channel:
-                    await self._consume(channel, queue, exclusive)
+                    await self._consume(channel, queue, exclusive, in_order)
                     sockets.supervisor.recovered(what)
                     raise await asyncio.shield(channel.ended)
             except BrokerError as error:
@@ -142,10 +144,10 @@ class Inbox:
                 else:
                     raise
 
-    async def _consume(self, channel: AmqpChannel, queue: str, exclusive: bool) -> None:
+    async def _consume(self, channel: AmqpChannel, queue: str, exclusive: bool, in_order: bool) -> None:
         channel.on_message, channel.on_end = self._arrive, partial(self._abandon, channel)
         self._consuming.add(channel)  # first, since messages arrive before the request returns
-        await channel.consume(queue, self._prefetch, exclusive=exclusive)
+        await channel.consume(queue, self._prefetch, exclusive=exclusive, in_order=in_order)
         if exclusive and await self._consumers_of(queue) > 1:
             log.warning("%r has other consumers, so order is kept only if it has a single active consumer", queue)
 
@@ -165,6 +167,8 @@ class Inbox:
     def _abandon(self, channel: AmqpChannel) -> None:
         """The broker has taken back all that came on this channel, and will deliver it again."""
         self._consuming.discard(channel)
+        self._closing.add(channel.closed)
+        channel.closed.add_done_callback(self._closing.discard)
         self._buffer.drop(channel)
         for message in self._in_hand:
             if message.channel is channel:

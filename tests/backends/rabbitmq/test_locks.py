@@ -86,6 +86,37 @@ async def test_an_ordered_pipeline_fails_over_from_its_oldest_message(link, rig,
     assert await standby == list(range(300))
 
 
+async def test_an_ordered_pipeline_that_stops_while_messages_arrive_leaves_them_in_order(rig):
+    node = await Node.start(rig, 0, ORDERED)
+    sent = 0
+
+    async def keep_publishing():
+        nonlocal sent
+        while True:
+            await node.publish_all([sent])
+            sent += 1
+
+    publishing = asyncio.create_task(keep_publishing())
+    try:
+        for _ in range(30):
+            source = node.consume(prefetch=2000)
+            held = await take(source, min(sent + 5, 1000))
+            assert data_of(held) == list(range(len(held)))
+            await source.close()
+    finally:
+        publishing.cancel()
+
+
+async def test_an_ordered_pipeline_that_stops_keeps_its_last_acknowledgements(rig):
+    node = await Node.start(rig, 0, ORDERED)
+    await node.publish_all(range(1000))
+    source = node.consume(prefetch=2000)
+    for delivery in (await take(source, 1000))[1:-1]:
+        source.ack(delivery.tag)
+    await source.close()
+    assert data_of(await take(node.consume(), 2)) == [0, 999]
+
+
 @pytest.mark.parametrize("has_peer", [True, False])
 async def test_losing_the_lock_cancels_a_run_only_if_another_replica_takes_over(
     link, quick, project, arguments, direct_replica, has_peer
