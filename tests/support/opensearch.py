@@ -56,8 +56,9 @@ class OpenSearch:
         """The matching documents by id, with everything that has been written."""
         self.request("POST", f"/{index}/_refresh?ignore_unavailable=true")
         body = {"size": 10_000, "query": query or {"match_all": {}}}
-        answer = self.request("POST", f"/{index}/_search?ignore_unavailable=true", body)
-        return {hit["_id"]: hit["_source"] for hit in answer["hits"]["hits"]}
+        # An index that is just being made answers with an error.
+        found = wait_until(lambda: self.request("POST", f"/{index}/_search?ignore_unavailable=true", body).get("hits"))
+        return {hit["_id"]: hit["_source"] for hit in found["hits"]}
 
 
 def _start(folder, java):
