@@ -25,6 +25,7 @@ from foopipes.flow.guards import plan_guards
 from foopipes.flow.pipeline import CompiledPipeline
 from foopipes.flow.places import Places
 from foopipes.runtime.crashes import CrashJournal
+from foopipes.runtime.elections import elections
 from foopipes.runtime.environment import Environment
 from foopipes.runtime.gather.keeping import follow_config
 from foopipes.runtime.relays import Relays
@@ -47,7 +48,7 @@ class Engine:
         self.relays = Relays(self.environment)
         self.taps: defaultdict[str, list[Tap]] = defaultdict(list)
         self._services: list[Service] = []
-        self._versions: dict[str, tuple[str, ...]] = {}
+        self._versions: dict[str, tuple[object, ...]] = {}
         self._triggers: dict[str, RunningTrigger] = {}
         self._triggering = False
         self._once = False
@@ -97,6 +98,8 @@ class Engine:
         self.subscriptions, self._services = wanted, services
         self.host.state = project.services["state"].service
         self.router.follow(project)
+        environment = self.environment
+        environment.elections = elections(wanted, self.router, environment.supervisor, environment.elections)
         self._changing = asyncio.create_task(self._change_over(self._follow_with_workers(), retired))
         await asyncio.shield(self._changing)  # once begun it must end, or `stop` would miss what it was retiring
 
@@ -272,9 +275,10 @@ class Engine:
         self._versions = versions
         return [asyncio.create_task(change) for change in changes]
 
-    def _version(self, definition: PipelineDefinition) -> tuple[str, ...]:
+    def _version(self, definition: PipelineDefinition) -> tuple[object, ...]:
         """Covers the pipelines that it calls, since a run may be stuck in one of those."""
-        return tuple(pipeline.fingerprint for pipeline in self.project.with_callees(definition))
+        fingerprints = (pipeline.fingerprint for pipeline in self.project.with_callees(definition))
+        return *fingerprints, self.environment.elections.get(definition.id)
 
     async def _follow_with_triggers(self, *, strict: bool = False) -> None:
         """A trigger starts before the one that it replaces stops, so that no route goes unanswered between them."""

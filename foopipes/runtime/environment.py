@@ -34,6 +34,7 @@ from foopipes.runtime.commit import commit
 from foopipes.runtime.control import Observer
 from foopipes.runtime.crashes import CrashJournal
 from foopipes.runtime.decoding import decode
+from foopipes.runtime.elections import Election
 from foopipes.runtime.feeding import Feeding
 from foopipes.runtime.gate import IntakeGate
 from foopipes.runtime.job import Job
@@ -68,6 +69,8 @@ class Environment:
         self.locks = KeyLocks(self.waits)
         self.claims: dict[StateKey, Claim] = {}
         self.sources: set[Source] = set()
+        self.elections: dict[str, Election] = {}
+        """By pipeline."""
         self.observers: list[Observer] = []
         self.success_listeners: dict[str | None, SuccessListener] = {}
         """By the trigger's name."""

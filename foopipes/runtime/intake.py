@@ -8,16 +8,20 @@ from functools import partial
 from typing import Any, Protocol
 
 from foopipes.core.broker import Broker, Delivery, Source, TagFilter
+from foopipes.core.waiting import ends_before
+from foopipes.flow.run import RunTask
 from foopipes.runtime.environment import Environment
 from foopipes.runtime.job import Job
 
 log = logging.getLogger(__name__)
 
 _PROBE_SECONDS = 1.0
+_HANDOVER_SECONDS = 10
 
 
 class Taker(Protocol):
     id: str
+    running: dict[Job, RunTask]
 
     def wanted(self) -> int: ...
 
@@ -59,6 +63,15 @@ class Intake:
     async def _take_from(self, broker: Broker, prefetch: int, earlier: list[asyncio.Task[None]]) -> None:
         if earlier:
             await asyncio.wait(earlier)
+        election = self._environment.elections.get(self._taker.id)
+        if not (election and broker in election.brokers):
+            return await self._read(broker, prefetch, None)
+        async with election.candidacy():
+            while True:
+                await election.may_read.wait()
+                await self._read(broker, prefetch, election.must_stand_by)
+
+    async def _read(self, broker: Broker, prefetch: int, stop: asyncio.Event | None) -> None:
         environment, taker = self._environment, self._taker
         retrying = partial(environment.supervisor.retry_forever, f"take messages for {taker.id!r}", on=Exception)
 
@@ -71,10 +84,7 @@ class Intake:
                     return await source.read(1)
             return []
 
-        environment.sources.add(source := await retrying(subscribe))
-        self.sources.append(source)
-        source.on_revoked, source.on_overtaken = partial(taker.withdraw, source), partial(taker.abandon, source)
-        try:
+        async def take() -> None:
             while True:
                 while (wanted := taker.wanted()) <= 0:
                     self.room.clear()
@@ -85,10 +95,26 @@ class Intake:
                     log.error("cannot take messages for %r: %r", taker.id, error)
                     await asyncio.sleep(_PROBE_SECONDS / 10)
                     self._receive(broker, source, await retrying(probe))
+
+        environment.sources.add(source := await retrying(subscribe))
+        self.sources.append(source)
+        source.on_revoked, source.on_overtaken = partial(taker.withdraw, source), partial(taker.abandon, source)
+        try:
+            await (ends_before(take(), stop.wait()) if stop else take())
+            await self._give_up(source)
         finally:
             environment.sources.discard(source)
             self.sources.remove(source)
             await source.close()
+
+    async def _give_up(self, source: Source) -> None:
+        """What has not started goes back at once, and so do the runs that outlast the time."""
+        self._taker.withdraw(source)
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_HANDOVER_SECONDS):
+                while any(job.is_from(source) for job in self._taker.running):
+                    await asyncio.sleep(_HANDOVER_SECONDS / 1000)
+        self._taker.abandon(source)
 
     def _receive(self, broker: Broker, source: Source, deliveries: list[Delivery]) -> None:
         router, pipeline = self._environment.router, self._taker.id

@@ -98,6 +98,8 @@ class Router:
         """Those of a `state` that replicas share."""
         self.without_backend = [each for each in services.values() if not isinstance(each.broker, Backend)]
         self.relayed = {each.broker for each in self.without_backend if each.is_relayed}
+        self.shared = [each for each in services.values() if each.replicated and each.broker not in self.relayed]
+        """Those from which other replicas' workers read too."""
         whens = [(p.id, when.service.name, when.topic) for p in project.enabled for when in p.triggers if when.topic]
         self.listeners = {own: tuple(dict.fromkeys(id_ for id_, _, t in whens if t == own)) for own in OWN_TOPICS}
         """By the daemon's own topics."""

@@ -118,7 +118,9 @@ def _drain(rig):
         dead = rig.dead_letters()
         rig.count_open_joins()
         verdict = Verdict(rig.evidence(dead))
-        missing = len(verdict.lost) + len(verdict.wrong_joins) + sum(abs(off) for _, off in verdict.miscounted)
+        # Each place is counted, since a message that reaches one more of them is progress too.
+        missing = sum(map(len, verdict.missing.values()))
+        missing += len(verdict.wrong_joins) + sum(abs(off) for _, off in verdict.miscounted)
         if missing < fewest:
             fewest, deadline = missing, time.monotonic() + patience
         if not missing or time.monotonic() > deadline:

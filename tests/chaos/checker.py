@@ -44,7 +44,7 @@ class Verdict:
         self._records = {name: list(filter(None, map(_record, lines[:-1]))) for name, lines in self._lines.items()}
         self.accepted = evidence.accepted
         self.dead = {letter["data"]["n"] for letter in evidence.dead if self._is_true(letter)} & self.accepted
-        self.lost = set().union(*self._missing.values())
+        self.lost = set().union(*self.missing.values())
         self.delivered = self.accepted - self.dead - self.lost
         self.duplicates = sum(count - 1 for count in Counter(r["n"] for r in self._records["ledger"]).values())
 
@@ -54,7 +54,7 @@ class Verdict:
         evidence = self._evidence
         unstored = [row for row in range(1, evidence.cursor + 1) if str(row) not in evidence.stored["rows"]]
         found = {
-            **{f"lost from {place}": sorted(numbers) for place, numbers in self._missing.items()},
+            **{f"lost from {place}": sorted(numbers) for place, numbers in self.missing.items()},
             "dead without a true reason": [letter for letter in evidence.dead if not self._is_true(letter)],
             "the cursor was ahead of rows": evidence.passed_over + unstored,
             "miscounted": self.miscounted,
@@ -68,7 +68,7 @@ class Verdict:
         return {what: examples for what, examples in found.items() if examples}
 
     @cached_property
-    def _missing(self):
+    def missing(self):
         """A dead letter of `orders` stands for what that pipeline would have done, and for nothing else."""
         stored, records, alive = self._evidence.stored, self._records, self.accepted - self.dead
         pairs = {record["n"] // 2 for record in records["pairs"]}

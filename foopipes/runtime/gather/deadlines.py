@@ -24,7 +24,7 @@ class Deadlines:
         self, environment: Environment, pipeline: CompiledPipeline, brokers: Sequence[Broker], held: Callable[[], int]
     ) -> None:
         """`held` counts the messages that this process has read and not yet acknowledged."""
-        self.messages_read = 0
+        self._unmarked_read = 0
         self._environment, self._pipeline, self._held = environment, pipeline.id, held
         self._marks = {broker: -inf for broker in brokers if isinstance(broker, Backend)}
         theirs = [when.service.broker for when in pipeline.definition.triggers if when.existing_queue]  # type: ignore[attr-defined]
@@ -35,6 +35,9 @@ class Deadlines:
     @property
     def read_through(self) -> float:
         return min(self._marks.values())
+
+    def count_read(self, broker: Broker | None) -> None:
+        self._unmarked_read += broker in self._unmarked
 
     def mark(self, broker: Broker, time: float) -> None:
         if isinstance(broker, Backend):
@@ -64,8 +67,8 @@ class Deadlines:
     async def _send_markers(self) -> None:
         marker, router = Message(new_id(), "deadline", Item(None), clock.now(), _MARKER), self._environment.router
         if self._unmarked:  # others' queues take no marker, so their messages are counted
-            goal = self.messages_read + await self._unread()
-            while self.messages_read < goal and await self._unread() > 0:
+            goal = self._unmarked_read + await self._unread()
+            while self._unmarked_read < goal and await self._unread() > 0:
                 await asyncio.sleep(_BETWEEN_MARKERS)
         await asyncio.gather(*(router.send(marker, [self._pipeline], backend) for backend in self._marks))
 

@@ -94,7 +94,7 @@ class Gatherer:
 
     def add(self, job: Job) -> None:
         self.jobs.append(job)
-        self._deadlines.messages_read += 1
+        self._deadlines.count_read(job.broker)
         if not self._is_busy:
             self._set_busy(True)
 
