@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import time
 from collections import defaultdict
 from collections.abc import Callable, Coroutine, Mapping, Sequence
 from contextlib import suppress
@@ -22,6 +23,7 @@ _Commit = tuple[Partition, Progress, tuple[int | None, str]]
 
 _POLL_SECONDS = _COMMIT_EVERY_SECONDS = 0.1
 _ANSWER_SECONDS = 10
+_LEAVING_SECONDS = 1
 _LEAST_BATCH = 500
 _REBALANCING = (KafkaError.REBALANCE_IN_PROGRESS, KafkaError.ILLEGAL_GENERATION, KafkaError.UNKNOWN_MEMBER_ID)
 _NO_TOPIC = (KafkaError.UNKNOWN_TOPIC_OR_PART, KafkaError._UNKNOWN_TOPIC, KafkaError._UNKNOWN_PARTITION)
@@ -160,11 +162,13 @@ class KafkaReader(Reader):
         if self._kafka is not None:
             kafka, self._kafka = self._kafka, None
             with suppress(KafkaException):
+                _leave_group(kafka)
+            with suppress(KafkaException):
                 kafka.close()
             self._on_revoke(kafka, [], may_commit=False, everything=True)
 
     def _on_assign(self, kafka: Any, partitions: list[TopicPartition]) -> None:
-        if self._is_closed:
+        if self._is_closed or self._kafka is None:
             return
         if self._consumer.lock:
             partitions = self._all_or_none(partitions)
@@ -215,6 +219,16 @@ class KafkaReader(Reader):
                 progress.committed = saved
         elif refusals[0].code() not in (*_REBALANCING, *_NO_TOPIC, KafkaError._ASSIGNMENT_LOST):  # those are retried
             raise OutageError(refusals[0].str())
+
+
+def _leave_group(kafka: Any) -> None:
+    """A rebalance that is left for `close` to serve can hang there, holding the interpreter lock."""
+    kafka.unsubscribe()
+    kafka.poll(0)
+    deadline = time.monotonic() + _LEAVING_SECONDS
+    while kafka.assignment() and time.monotonic() < deadline:
+        kafka.poll(_POLL_SECONDS / 10)
+    kafka.poll(0)
 
 
 def _record(message: Any, partition: Partition, offset: int) -> Record:

@@ -1,6 +1,7 @@
 import asyncio
 import json
 
+import confluent_kafka
 import pytest
 from confluent_kafka import Producer
 from hypothesis import given
@@ -194,3 +195,26 @@ async def test_a_reader_that_is_closed_in_the_middle_of_a_rebalance_commits_noth
     fetching[1].cancel()
     await second.close(inboxes[1].forget(lambda _: True))
     assert committed[bus.incoming, 0] == 1
+
+
+@pytest.mark.parametrize("lock", [None, "one"])
+async def test_no_rebalance_is_left_for_the_clients_close_where_it_could_hang(bus, monkeypatch, lock):
+    events = []
+
+    class Watched(confluent_kafka.Consumer):
+        def subscribe(self, topics, *callbacks):
+            def noted(callback):
+                return lambda *arguments: events.append("rebalance") or callback(*arguments)
+
+            super().subscribe(topics, *map(noted, callbacks))
+
+        def close(self):
+            events.append("close")
+            super().close()
+
+    monkeypatch.setattr(confluent_kafka, "Consumer", Watched)
+    reader = KafkaReader(lambda: bus.server.settings, None, Consumer(bus.name, (bus.incoming,), (), lock), None, {})
+    kafka = reader._connect()
+    await asyncio.to_thread(wait_until, lambda: kafka.memberid() and bus.server.members(bus.name), 60)
+    await reader.close([])
+    assert events[0] == "rebalance" and events[-1] == "close"
