@@ -45,8 +45,11 @@ class Column:
             raise TaskError(f"{self.name} cannot take {as_text(value)[:80]!r}: {error}") from None
 
     def convert_all(self, values: Sequence[Any]) -> Sequence[Any]:
-        is_right = set(map(type, values)) == {_NEEDS_NO_CONVERSION.get(self.kind)}
-        return values if is_right else list(map(self.convert, values))
+        types = set(map(type, values))
+        if types == {_NEEDS_NO_CONVERSION.get(self.kind)}:
+            return values
+        takes_whole_numbers = self.kind in ("decimal", "float") and (self.places or 0) >= 0
+        return list(map(Decimal if takes_whole_numbers and types == {int} else self.convert, values))
 
 
 @dataclass(frozen=True)
@@ -88,20 +91,19 @@ def bytes_in(value: Any) -> bytes | None:
 
 
 def _decimal(value: Any, column: Column) -> Any:
-    if type(value) is int and (column.places or 0) >= 0:
-        return to_decimal(value)
     if value in _NOT_FINITE:
         return value
-    number = to_decimal(_to_number(value))
-    if column.places is not None and _places(number) > column.places:
+    number = to_decimal(value if type(value) is int else _to_number(value))
+    if column.places is not None and _has_more_places(number, column.places):
         raise ValueError(f"it would be rounded to {column.places} decimals; for that, write |round({column.places})")
     return number
 
 
-def _places(number: Decimal) -> int:
+def _has_more_places(number: Decimal, places: int) -> bool:
+    """Zeros at the end do not count."""
     _, digits, exponent = number.as_tuple()
-    written = "".join(map(str, digits))
-    return -int(exponent) - (len(written) - len(written.rstrip("0"))) if number else -(10**9)
+    surplus = -int(exponent) - places
+    return surplus > 0 and any(digits[-surplus:])
 
 
 def _boolean(value: Any, _: Column) -> Any:

@@ -145,7 +145,7 @@ class _Postgres(Connection):
             f" from unnest({', '.join(f'${n}::text[]' for n, _ in numbered)})"
             f" as given ({', '.join(f'c{n}' for n, _ in numbered)}){ending}"
         )
-        await self._connection.execute(sql, *(list(map(_text, values)) for values in zip(*rows, strict=True)))
+        await self._connection.execute(sql, *map(_texts, zip(*rows, strict=True)))
 
     def _placeholder(self, number: int, column: Column) -> str:
         return f"(${number}::text::{column.sql_type})"
@@ -179,6 +179,10 @@ def _column(name: str, type_name: str, is_array: bool, sql_type: str, modifier: 
     places = (((modifier - 4) & 0x7FF) ^ 1024) - 1024 if type_name == "numeric" and modifier >= 0 else None
     column = Column(name, _KINDS.get(type_name, "other"), sql_type, places, is_required)
     return Column(name, "array", sql_type, None, is_required, column) if is_array else column
+
+
+def _texts(values: Sequence[Any]) -> list[str | None]:
+    return list(map(str if {str, int, Decimal}.issuperset(map(type, values)) else _text, values))
 
 
 def _text(value: Any) -> str | None:
