@@ -220,7 +220,7 @@ class PipelineDefinition:
         """Of all its sections, the nested ones too."""
         return [step for chain in self.sections.values() for step in every_step(chain)]
 
-    @property
+    @cached_property
     def is_ordered(self) -> bool:
         """Whether `orderBy` or `debounce` decides when a message starts."""
         return self.order_by is not None or self.options.debounce is not None

@@ -17,7 +17,6 @@ from foopipes.core.task import Outputs, RunContext, Setup, Task
 from foopipes.flow.claims import hold, release
 from foopipes.flow.correlate import evaluate_keys, with_keys
 from foopipes.flow.failure import NestedError, RunFailure
-from foopipes.flow.pending import PendingWork
 from foopipes.flow.run import Run, Runnable
 from foopipes.flow.waits import Firmness
 
@@ -106,7 +105,7 @@ def _called_run(call: _Call, item: Item, run: Run, outputs: _Outputs) -> Run:
     called.arguments = call.arguments
     called.pipeline, called.counts = callee, callee.tally(run.record)
     called.scope = (*run.scope, run.pipeline.id, run.id_address(address))
-    called.pending, called.node = PendingWork(run.pending), object()
+    called.pending, called.node = run.pending.for_callee(), object()
     called.guard = run.guard if run.guard.families else callee.guard
     called.handles_failure |= callee.handles_failure or address in run.pipeline.handling_steps
     called.empty, called.aborted, called.task, called.interruption = True, False, None, None

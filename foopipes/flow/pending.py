@@ -32,38 +32,25 @@ class StagedValue(Struct):
         return improves(self.value, current, self.keep)
 
 
-class PendingWork:
+class PendingWork(Struct, eq=False):
     """A called pipeline has one of its own, whose state joins its caller's only if it succeeds."""
 
-    __slots__ = (
-        "_background",
-        "_callees",
-        "_caller",
-        "_delivered",
-        "_final_claims",
-        "_waiting",
-        "final_work",
-        "is_open",
-        "staged",
-        "tasks",
-        "writes",
-    )
+    _caller: "PendingWork | None" = None
+    is_open: bool = True
+    """Whether `set` still waits for the commit."""
+    writes: Writes[Any] | None = None
+    tasks: Tasks | None = None
+    staged: dict[StateKey, StagedValue] = {}
+    final_work: dict[type[FinalWork], FinalWork] | None = None
+    _final_claims: set[Claim] | None = None
+    _callees: tuple["PendingWork", ...] = ()
+    _waiting: int = 0
+    _delivered: list[Claim] | None = None
+    _background: set[asyncio.Future[None]] | None = None
 
-    def __init__(self, caller: "PendingWork | None" = None) -> None:
-        self.writes: Writes[Any] | None = None
-        self.tasks: Tasks | None = None
-        self.staged: dict[StateKey, StagedValue] = {}
-        self.final_work: dict[type[FinalWork], FinalWork] | None = None
-        self._final_claims: set[Claim] | None = None
-        self.is_open: bool = caller.is_open if caller else True
-        """Whether `set` still waits for the commit."""
-        self._caller = caller
-        self._callees: tuple[PendingWork, ...] = ()
-        if caller:
-            caller._callees += (self,)
-        self._waiting = 0
-        self._delivered: list[Claim] | None = None
-        self._background: set[asyncio.Future[None]] | None = None
+    def for_callee(self) -> "PendingWork":
+        self._callees += (callee := PendingWork(self, self.is_open),)
+        return callee
 
     @property
     def root(self) -> "PendingWork":

@@ -28,7 +28,7 @@ class Quarantine:
         """None if the job may run now. Either way, `leave` must follow."""
         if self._journal.suspects:
             job.crashes = self._journal.crashes(job.key)
-        if self._waiting or self._quarantined_job or is_suspect(job):
+        if self._waiting or self._quarantined_job or (job.crashes and is_suspect(job)):
             return self._take_turn(job)
         self._active.add(job)
         job.slot = self._journal.begin(job.key) if job.key else None

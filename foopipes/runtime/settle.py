@@ -78,7 +78,7 @@ def is_routine(environment: Environment, pipeline: CompiledPipeline, job: Job) -
     return (
         pipeline.is_plain
         and not (pipeline.places or job.unusable or job.crashes or envelope.resume or envelope.run_id)
-        and not _is_followed(environment, job)
+        and not _is_followed(environment, job, envelope)
     )
 
 
@@ -119,7 +119,7 @@ async def run_and_settle(
         if record.error:
             log.error("the run failed: %s", summary(record.error))
         try:
-            if record.error or _is_followed(environment, job):
+            if record.error or _is_followed(environment, job, job.message.envelope):
                 await _settle(environment, job, run, resume, None)
             else:
                 job.ack()
@@ -140,24 +140,23 @@ async def run_and_settle(
 
 def announce_start(environment: Environment, pipeline: CompiledPipeline, job: Job, run: Run) -> Item:
     """Gives the item to start with."""
-    record, envelope = run.record, job.message.envelope
-    resume = envelope.resume
-    item = restore(resume, run) if resume else job.message.item
+    record, message = run.record, job.message
+    resume = message.envelope.resume
+    item = restore(resume, run) if resume else message.item
     if (definition := pipeline.definition).correlate and not (job.unreadable or (resume and resume.steps)):
         keys = evaluate_keys(definition.correlate, item, run, str(definition.node.position))
         record.keys = joined(keys, record.keys)
     for observer in environment.observers:
         observer.started(record)
-    if environment.router.listeners[RUN_STARTED] and not envelope.quiet:
+    if environment.router.listeners[RUN_STARTED] and not message.envelope.quiet:
         run.before_settling(_announce(environment, RUN_STARTED, run))
     if job.crashes >= GIVE_UP_AFTER:
         raise TaskError(f"the process crashed {job.crashes} times while it was running this message")
     return item
 
 
-def _is_followed(environment: Environment, job: Job) -> bool:
+def _is_followed(environment: Environment, job: Job, envelope: Envelope) -> bool:
     """Whether someone is to hear of its success."""
-    envelope = job.message.envelope
     return bool(
         job.absorbed
         or envelope.ticket

@@ -223,10 +223,9 @@ class Worker:
                 job.unusable = None if resume and resume.steps else error  # a lone item need not hold the value
         elif job.partition is not None and not definition.is_ordered:
             job.lane = key.encode() if (key := job.stream_key) else None
-        envelope = job.envelope
         if job.lane is None:
             self._ready.append(job)
-        elif pause and job.source and not (envelope.replays or envelope.run_id or envelope.resume):
+        elif pause and job.source and not (job.envelope.replays or job.envelope.run_id or job.envelope.resume):
             if replaced := self._bursts.add(job, pause):
                 self._fold(replaced, job)
         elif self._lanes.enter(job):

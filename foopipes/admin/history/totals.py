@@ -40,13 +40,14 @@ class Totals:
 
 
 def add_steps(totals: StepTotals, records: Iterable[RunRecord]) -> None:
-    groups: dict[int, tuple[Sequence[StepInfo], list[list[float]]]] = {}
+    groups: dict[int, tuple[Sequence[StepInfo], list[float]]] = {}
     for record in records:
         for tally in record.tallies:
             group = groups.get(id(tally.steps)) or groups.setdefault(id(tally.steps), (tally.steps, []))
-            group[1].append(tally.counts)
-    for steps, rows in groups.values():
-        sums: list[float] = list(map(sum, zip(*rows, strict=True)))
+            group[1].extend(tally.counts)
+    for steps, counts in groups.values():
+        width = len(steps) * COUNTERS
+        sums = [sum(counts[column::width]) for column in range(width)]
         for number, step in enumerate(steps):
             add_counts(totals, (step.pipeline, step.mark), sums[number * COUNTERS :][:COUNTERS])
 
