@@ -3,9 +3,10 @@
 import re
 from collections.abc import Callable, Iterable
 from contextvars import ContextVar
-from dataclasses import replace
 from functools import partial
 from typing import Any, TypeVar
+
+from msgspec.structs import replace
 
 from foopipes.binding.scan import EACH, WrittenBinding, part_of, scan
 from foopipes.binding.template import MUST_BE_CONSTANT, compile_binding

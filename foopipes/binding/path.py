@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable, Iterator
+from functools import lru_cache
 from typing import Any
 
 from foopipes.binding.letter_case import CaseMismatch, case_mismatch
@@ -148,6 +149,7 @@ def _names_in(segment: Key | Expand, written: str) -> list[str]:
     return [name for groups in _NAME_IN_SEGMENT.findall(written) for name in groups if name]
 
 
+@lru_cache(maxsize=256)
 def parse_path(written: str) -> Path:
     """Raises `ArgumentError`."""
     text = written.strip()

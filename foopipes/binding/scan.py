@@ -3,10 +3,11 @@
 import re
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import lru_cache
 from itertools import pairwise
 from operator import itemgetter
+
+from msgspec import Struct
 
 from foopipes.binding.segments import PYTHON_STRING, QUOTED
 from foopipes.core.arguments import Written
@@ -29,8 +30,7 @@ _DEEPEST = 20
 _TOO_DEEP = f"a binding is nested more than {_DEEPEST} levels deep"
 
 
-@dataclass(frozen=True)
-class WrittenPath:
+class WrittenPath(Struct, frozen=True):
     """`#{source|filter:-default}`"""
 
     text: str
@@ -40,8 +40,7 @@ class WrittenPath:
     default: Written | None
 
 
-@dataclass(frozen=True)
-class WrittenExpression:
+class WrittenExpression(Struct, frozen=True):
     """`#{= code}` or `#{=? code}`"""
 
     text: str

@@ -1,10 +1,10 @@
 """`foopipes eval`."""
 
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, cast
 
 import click
+from msgspec.structs import replace
 
 from foopipes.binding.template import check_defaults, compile_value
 from foopipes.cli.data import read_body

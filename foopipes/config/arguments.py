@@ -2,9 +2,12 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass
 from functools import cache
 from typing import Any, Generic, TypeVar, Union, cast
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from foopipes.binding import as_text
 from foopipes.binding.each import Each, is_each
@@ -113,8 +116,7 @@ def _layout(declaration: type) -> tuple[dict[str, Field], Field | None, set[str]
     )
 
 
-@dataclass(frozen=True)
-class Reader:
+class Reader(Struct, frozen=True):
     """Each method reports what is wrong to `problems`, and then raises `ReportedError`."""
 
     problems: Problems
@@ -124,7 +126,7 @@ class Reader:
     fixed: bool = False
     """Whether values must be known at load."""
     secret: bool = False
-    special: Mapping[type, Callable[[Node, str], Any]] = field(default_factory=dict)
+    special: Mapping[type, Callable[[Node, str], Any]] = {}
     """Readers for the types that a higher module knows, such as a chain of steps."""
 
     def table(self, node: Node, what: str) -> Table:

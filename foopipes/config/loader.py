@@ -3,9 +3,10 @@
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
+
+from msgspec.structs import replace
 
 from foopipes.config.arguments import ANY, Reader
 from foopipes.config.changes import CODE_PATTERNS, Footprint

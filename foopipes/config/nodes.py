@@ -1,15 +1,16 @@
-"""A config as it was written, with the position of everything."""
+"""A config as it was written, with the position of everything. It is a tree, so the garbage collector can skip it."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import NoReturn, TypeAlias
 
+from msgspec import Struct
+
 from foopipes.config.changes import Footprint
 from foopipes.core.errors import ArgumentError
 
 
-@dataclass(frozen=True, order=True)
-class Position:
+class Position(Struct, frozen=True, order=True, gc=False):
     file: str
     """As it is shown: relative to the working folder where that is shorter."""
     line: int
@@ -19,8 +20,7 @@ class Position:
         return f"{self.file}:{self.line}:{self.column}"
 
 
-@dataclass(frozen=True)
-class Scalar:
+class Scalar(Struct, frozen=True, gc=False):
     position: Position
     raw: str
     """The text, before `${}` substitution."""
@@ -30,22 +30,19 @@ class Scalar:
     """Written after `|` or `>`, so its text starts on the next line."""
 
 
-@dataclass(frozen=True)
-class Items:
+class Items(Struct, frozen=True, gc=False):
     position: Position
     items: tuple["Node", ...]
     flow: bool = False
     """Written in brackets."""
 
 
-@dataclass(frozen=True)
-class Entry:
+class Entry(Struct, frozen=True, gc=False):
     key: Scalar
     value: "Node"
 
 
-@dataclass(frozen=True)
-class Table:
+class Table(Struct, frozen=True, gc=False):
     """A mapping, with `<<` merged in."""
 
     position: Position
@@ -84,8 +81,7 @@ def lines_of(node: Node) -> tuple[int, int]:
     return first, max([first, *(lines_of(child)[1] for child in children)])
 
 
-@dataclass(frozen=True, order=True)
-class Problem:
+class Problem(Struct, frozen=True, order=True):
     position: Position
     message: str
     warning: bool = False

@@ -3,10 +3,12 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import combinations
 from pathlib import Path
 from typing import Any, cast
+
+from msgspec.structs import replace
 
 from foopipes.config.arguments import ANY, Loaded, Reader
 from foopipes.config.constants import note_bindings_in_code, take_constants_read

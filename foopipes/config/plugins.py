@@ -4,9 +4,10 @@ import sys
 import traceback
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 from types import ModuleType
+
+from msgspec.structs import replace
 
 from foopipes.binding import FileName, FolderName
 from foopipes.config.arguments import Reader

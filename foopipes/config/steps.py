@@ -4,9 +4,11 @@ import re
 import sys
 from collections.abc import Awaitable, Callable, Hashable, Iterable, Mapping, Set
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar, cast
+
+from msgspec.structs import replace
 
 from foopipes.binding.python.expression import check_condition
 from foopipes.config.arguments import Loaded, Reader
@@ -105,7 +107,9 @@ class ChainReader:
         if next(iter(entries), None) == "task":
             problems.fail(entries["task"].key.position, "task: it is empty")
         naming = [key for key in entries if key.lower() in self.registry.tasks]
-        key = min(naming, key=lambda key: (key.lower() == "publish", self.registry.gives_way(key)), default=None)
+        if len(naming) > 1:
+            naming.sort(key=lambda key: (key.lower() == "publish", self.registry.gives_way(key)))
+        key = next(iter(naming), None)
         if key is None or self._follows_a_typo(key, node):
             unknown = next((e.key for k, e in entries.items() if k not in _OPTIONS and not k.startswith("x-")), None)
             if unknown is None:

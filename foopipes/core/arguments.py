@@ -2,9 +2,12 @@
 
 from collections.abc import Callable, Collection, Iterable, Mapping
 from contextvars import ContextVar
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass
 from enum import Enum
 from typing import Any, Final, dataclass_transform
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from foopipes.core.secrets import Secrets
 
@@ -62,8 +65,7 @@ class DefaultService:
     name: str
 
 
-@dataclass(frozen=True)
-class Written:
+class Written(Struct, frozen=True):
     """A scalar's text after `${}` substitution. `inert` holds the substituted ranges, never scanned for `#{`."""
 
     text: str
@@ -81,23 +83,22 @@ class Variable:
     """Whether the members are made at load."""
 
 
-@dataclass(frozen=True)
-class Namespaces:
+class Namespaces(Struct, frozen=True):
     """What a binding can name, beside the item and its run."""
 
     config: Mapping[str, Any]
     env: Mapping[str, str]
     stores: Collection[str]
     secrets: Secrets
-    used: set[str] = field(default_factory=set)
+    used: set[str] = set()
     """The namespaces that bindings have named since this was last cleared."""
-    constants_read: set[str] = field(default_factory=set)
+    constants_read: set[str] = set()
     """Likewise, the constants that bindings and code can read."""
     fields_read: set[str] | None = None
     """While a pipeline loads: the names of the fields that it reads."""
     in_key: bool = False
     """Whether the bindings make a key or a name, in which equal numbers must be spelled alike."""
-    variables: Mapping[str, Variable] = field(default_factory=dict)
+    variables: Mapping[str, Variable] = {}
     """Those of the `each` mappings around the bindings."""
     position: str = ""
     """Where the bindings are written, for warnings."""

@@ -1,9 +1,9 @@
 """Values that depend on the item, compiled at load."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
 from typing import Generic, TypeVar
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from foopipes.core.item import Item
@@ -13,8 +13,7 @@ from foopipes.core.task import RunContext
 T = TypeVar("T", covariant=True)
 
 
-@dataclass(frozen=True)
-class StoreRead:
+class StoreRead(Struct, frozen=True):
     """A value that is fetched into `RunContext.fetched` before a binding is evaluated."""
 
     store: str
@@ -28,8 +27,7 @@ class StoreRead:
         return replace(KeyAccess.of(self.store, "", "", self.template, writing=False), repeated=self.repeated)
 
 
-@dataclass(frozen=True)
-class Bound(Generic[T]):
+class Bound(Struct, Generic[T], frozen=True):
     evaluate: Callable[[Item, RunContext], T]
     reads: tuple[StoreRead, ...] = ()
     """In the order to fetch them: a key may read an earlier one."""

@@ -65,6 +65,7 @@ def declare(name: str, example: tuple[Any, str], **traits: Any) -> Callable[[Mak
     return register
 
 
+@lru_cache(maxsize=256)
 def parse_filter(written: str) -> Filter:
     """From `name` or `name(arguments)`. Raises `ArgumentError`."""
     name, bracket, rest = written.partition("(")

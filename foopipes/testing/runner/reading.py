@@ -3,9 +3,10 @@
 import base64
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NoReturn, TypeVar
+
+from msgspec.structs import replace
 
 from foopipes.config.arguments import ANY, Loaded, Reader
 from foopipes.config.convert import converter, takes_text
@@ -47,8 +48,7 @@ def _no_service(name: str, kind: type) -> NoReturn:
     raise ValueError(name)
 
 
-@dataclass(frozen=True)
-class _Reader(Reader):
+class _Reader(Reader, frozen=True):
     expecting: bool = False
     nested: bool = False
     """Inside a JSON value, where bytes cannot stand."""
