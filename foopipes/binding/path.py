@@ -35,6 +35,8 @@ class Path:
         self.singular = count == len(segments)
         self.start = _getter(self.keys)
         """The value that `keys` lead to, or `MISSING`."""
+        self.field_names = _field_names(self.keys) if self.singular else None
+        """If it is nothing but names that match as they are written."""
         self.may_read_root = may_read_root
         """Whether a filter may look, with `$`, outside what `keys` lead to."""
         self.names = names
@@ -70,9 +72,13 @@ def _follow(segment: Key | Expand, values: Iterable[Any], root: Any) -> Iterator
     return (found for value in values for found in segment(value, root))
 
 
+def _field_names(keys: tuple[Key, ...]) -> list[str | int] | None:
+    are_plain = all(type(key.name) is str and not key.any_case and key.name != "#text" for key in keys)
+    return [key.name for key in keys] if are_plain else None
+
+
 def _getter(keys: tuple[Key, ...]) -> Callable[[Any], Any]:
-    if all(type(key.name) is str and not key.any_case and key.name != "#text" for key in keys):
-        names = [key.name for key in keys]
+    if (names := _field_names(keys)) is not None:
         if len(names) == 1:
             [only] = names
             return lambda value: value.get(only, MISSING) if type(value) is dict else MISSING

@@ -52,8 +52,27 @@ class Selector:
         self.warn_of_letter_case(item, run)
         return ()
 
-    def match(self, item: Item, run: RunContext) -> Any:
-        """The match of a singular selector, or `MISSING`."""
+    def field_or(self, otherwise: ValueReader) -> ValueReader:
+        """Most paths name a field that the data has. This reads that in one call, and `otherwise` does the rest."""
+        if not (self._of_item and (names := self.path.field_names)):
+            return otherwise
+
+        def read(item: Item, run: RunContext) -> Any:
+            value = item.data
+            for name in names:
+                if type(value) is not dict or name not in value:
+                    return otherwise(item, run)
+                value = value[name]
+            return value
+
+        return read
+
+    @cached_property
+    def match(self) -> ValueReader:
+        """Gives the match of a singular selector, or `MISSING`."""
+        return self.field_or(self._match)
+
+    def _match(self, item: Item, run: RunContext) -> Any:
         if (match := self.path.start(self._root(item, run))) is MISSING:
             self.warn_of_letter_case(item, run)
         return match

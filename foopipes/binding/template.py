@@ -74,7 +74,9 @@ class _PathBinding(Binding):
         self._lookup = _in_key(source.value_reader(), namespaces)
         self._default = default.value() if default else None
         self._filters = FilterChain(written, singular=self._singular, optional=self._optional, in_key=namespaces.in_key)
-        self.value = self._or_default if default else self._filtered if written.filters else self._plain
+        is_as_found = not (source.bound or namespaces.in_key)
+        self._unfiltered = source.selector.field_or(self._plain) if is_as_found else self._plain
+        self.value = self._or_default if default else self._filtered if written.filters else self._unfiltered
         if source.selector.namespace == "config" and not (self._optional or default):
             _check_constant_exists(source, namespaces)
 
@@ -93,7 +95,7 @@ class _PathBinding(Binding):
         raise BindingError(f"{self.written} has no value: {cause}")
 
     def _filtered(self, item: Item, run: RunContext) -> Any:
-        return self._filters.apply(self._plain(item, run))
+        return self._filters.apply(self._unfiltered(item, run))
 
     def _or_default(self, item: Item, run: RunContext) -> Any:
         assert self._default

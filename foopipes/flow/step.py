@@ -90,12 +90,10 @@ class CompiledStep:
 
     def _operation(self, side_by_side: bool) -> Stage:
         taken, out, seconds = (self.counters + counter for counter in (IN, OUT, SECONDS))
-        following, taps, finish, info = self.following, self._taps, self.finish, self.info
-        fixed_task, bind_task = self.task, self._bind_task
+        following, taps, fixed_task, bind_task = self.following, self._taps, self.task, self._bind_task
         fixed_options, bind_options = self.fixed_options, self._bind_options
         direct = self._attempt_class is Attempt
         bare_write = side_by_side and direct and not bind_options and fixed_options.timeout is None
-
         has_target = side_by_side and fixed_task.has_write_target
 
         def operate(item: Item, run: Run) -> Awaitable[None] | None:
@@ -115,26 +113,26 @@ class CompiledStep:
                 else:
                     result = task.run(item, run)
             except Exception as error:
-                return finish(error, item, run, options, turn)
+                return self.finish(error, item, run, options, turn)
             counts[seconds] += perf_counter() - began
             if direct:
                 if type(result) is Item:
                     counts[out] += 1
                     for tap in taps:
-                        tap(info, result, run)
+                        tap(self.info, result, run)
                     return following(result, run)
                 if result is None:
                     return None
             if not side_by_side or run.shared.serial:
-                return finish(result, item, run, options, turn)
-            if run.guard.families and info.address in run.pipeline.guard.one_at_a_time:
-                return finish(result, item, run, options, turn)
+                return self.finish(result, item, run, options, turn)
+            if run.guard.families and self.info.address in run.pipeline.guard.one_at_a_time:
+                return self.finish(result, item, run, options, turn)
             pending = run.pending
             if bare_write and isinstance(result, asyncio.Future):
                 writes = pending.writes = pending.writes or Writes()
                 return writes.make_room(run) if writes.add(result, item, self, turn) else None
             tasks = pending.tasks = pending.tasks or Tasks(run.shared.count_working)
-            return tasks.add(finish(result, item, run, options, turn), item, turn)
+            return tasks.add(self.finish(result, item, run, options, turn), item, turn)
 
         return operate
 

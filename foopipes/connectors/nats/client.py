@@ -193,9 +193,9 @@ class NatsClient(BrokerClient):
 
 def _refusal(headers: dict[str, str], body: bytes, most: int) -> TaskError | None:
     """The client would alter such a header, and the server closes the connection over such a size."""
-    size = len(body) + len("NATS/1.0\r\n\r\n")
-    for name, value in headers.items():
-        if "\n" in value or "\r" in value or not _is_header_name(name):
-            return TaskError(f"NATS cannot carry the header {name!r}: it needs a plain name, and a value on one line")
-        size += len(name) + len(value.encode()) + len(": \r\n")
+    values = "".join(headers.values())
+    if "\n" in values or "\r" in values or not all(map(_is_header_name, headers)):
+        name = next(name for name, value in headers.items() if {*value} & {*"\r\n"} or not _is_header_name(name))
+        return TaskError(f"NATS cannot carry the header {name!r}: it needs a plain name, and a value on one line")
+    size = len("NATS/1.0\r\n\r\n") + len(": \r\n".join([*headers, values]).encode()) + len(body)
     return LimitError(f"the message is larger than the server's limit of {most:,} bytes") if size > most else None

@@ -7,6 +7,7 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from msgspec import Struct
 from nats.aio.client import Client
 from nats.aio.msg import Msg
 from nats.aio.subscription import Subscription
@@ -39,8 +40,7 @@ _SETTINGS = {
 }
 
 
-@dataclass(frozen=True)
-class Durable:
+class Durable(Struct, frozen=True):
     stream: str
     name: str
     subject: str
