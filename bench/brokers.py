@@ -22,7 +22,7 @@ def kafka(count=30_000):
         watcher.close()
 
 
-def nats(count=30_000):
+def nats(count=60_000):
     with contextlib.closing(SERVERS["nats"]().start()) as server:
 
         def depth(topic):

@@ -1,5 +1,6 @@
 import asyncio
 import json
+import sys
 
 import confluent_kafka
 import pytest
@@ -218,3 +219,23 @@ async def test_no_rebalance_is_left_for_the_clients_close_where_it_could_hang(bu
     await asyncio.to_thread(wait_until, lambda: kafka.memberid() and bus.server.members(bus.name), 60)
     await reader.close([])
     assert events[0] == "rebalance" and events[-1] == "close"
+
+
+@pytest.mark.slow
+def test_a_pipeline_with_no_room_stays_in_its_group_past_the_poll_interval(bus):
+    shorten = "reader._SETTINGS.update({'session.timeout.ms': 6000, 'max.poll.interval.ms': 6000})"
+    start = f"from foopipes.connectors.kafka import reader; {shorten}; from foopipes.cli import main; main()"
+    bus.project.command = sys.executable, "-c", start
+    bus.config(f"""
+        - {{ id: copy, semaphore: 1, {WHEN}, do: [{UNTIL_GO}], {TO_FILE} }}
+        - {{ id: timer, when: [{{ queue: later }}], to: [{{ file: later, append: true }}] }}
+    """)
+    bus.send([{"n": n, "held": True} for n in range(20)])
+    bus.start()
+    wait_until(lambda: bus.server.members(f"{bus.name}.copy"), 60)
+    bus.project.cli("publish", "later", "{}", "--defer=8s")
+    wait_until(lambda: bus.out("later"), 60)
+    assert bus.server.members(f"{bus.name}.copy") == 1
+    bus.project.write("go", "")
+    wait_until(lambda: len(bus.out()) >= 20, 60)
+    assert sorted(line["n"] for line in bus.out()) == list(range(20))
