@@ -82,8 +82,10 @@ class KafkaServer(BrokerServer):
     def members(self, group):
         """How many have partitions."""
         admin = AdminClient(self.settings)
-        found = admin.describe_consumer_groups([group])[group].result()
-        return sum(bool(member.assignment.topic_partitions) for member in found.members)
+        found = admin.describe_consumer_groups([group])[group]
+        if found.exception():  # a new broker has no coordinator yet
+            return 0
+        return sum(bool(member.assignment.topic_partitions) for member in found.result().members)
 
     def seen(self, topic):
         options = {"group.id": "reader", "enable.partition.eof": True, "enable.auto.commit": False}
