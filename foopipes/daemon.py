@@ -11,6 +11,8 @@ from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
+from msgspec import Struct
+
 from foopipes import backends, connectors, tasks
 from foopipes.admin.history.kept import Retention
 from foopipes.admin.history.shelves import Shelves
@@ -52,8 +54,7 @@ class Settings:
     retention: Retention = field(default_factory=Retention)
 
 
-@dataclass(frozen=True)
-class Daemon:
+class Daemon(Struct, frozen=True):
     engine: Engine
     control: Control
     reloader: Reloader

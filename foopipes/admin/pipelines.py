@@ -2,10 +2,10 @@
 
 import uuid
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any, cast
 
 import msgspec
+from msgspec import Struct
 from msgspec.structs import replace
 
 from foopipes.admin.listing.paging import cooperatively, page_of
@@ -27,8 +27,7 @@ from foopipes.runtime.control import Control
 _AUTHOR = "api"
 
 
-@dataclass(frozen=True)
-class Listed:
+class Listed(Struct, frozen=True):
     """A pipeline from the files has no `stored`, and a stored one that does not load has no `definition`."""
 
     id: str

@@ -1,8 +1,9 @@
 """The parts that paths and bindings are made of."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
 from typing import Any
+
+from msgspec import Struct
 
 from foopipes.core.item import MISSING
 
@@ -14,8 +15,7 @@ Expand = Callable[[Any, Any], Iterable[Any]]
 """From a value and the root to what one segment selects."""
 
 
-@dataclass(frozen=True)
-class Key:
+class Key(Struct, frozen=True):
     """A segment that selects one value at most."""
 
     name: str | int

@@ -1,10 +1,11 @@
 """`[namespace:]path`, as a binding or an argument reads it."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from itertools import chain, islice
 from typing import Any, TypeVar
+
+from msgspec import Struct
 
 from foopipes.binding.letter_case import CaseMismatch, CaseWarning
 from foopipes.binding.namespaces import ValueReader, fallback_root
@@ -113,8 +114,7 @@ class Selector:
             self._warning.give(mismatch, item, run)
 
 
-@dataclass(frozen=True)
-class PathSource:
+class PathSource(Struct, frozen=True):
     selector: Selector
     """For a path that holds bindings, this one only shows its shape."""
     bound: Callable[[Item, RunContext], Selector] | None = None

@@ -3,8 +3,9 @@
 import re
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import replace
 from typing import Any, cast
+
+from msgspec.structs import replace
 
 from foopipes.binding.bound_path import UNKNOWN, BoundPath
 from foopipes.binding.expression import BoundExpression

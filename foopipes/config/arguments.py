@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import cache
 from typing import Any, Generic, TypeVar, Union, cast
 
@@ -48,8 +47,7 @@ _FIELD_NAME = Shape(str, notes=(Mark.KEY,))
 _MOST_LISTED_KEYS = 12
 
 
-@dataclass
-class Loaded(Generic[A]):
+class Loaded(Struct, Generic[A]):
     """A group of arguments. In `fixed`, those that hold a binding are `BOUND`."""
 
     fixed: A

@@ -4,9 +4,10 @@ import asyncio
 import glob
 import os
 from collections.abc import Iterable
-from dataclasses import dataclass
 from itertools import takewhile
 from pathlib import Path
+
+from msgspec import Struct
 
 Stamp = tuple[int, int, int] | None
 
@@ -30,8 +31,7 @@ def matching_files(folder: Path, pattern: str) -> list[Path]:
     ]
 
 
-@dataclass(frozen=True)
-class Footprint:
+class Footprint(Struct, frozen=True):
     folder: Path
     patterns: tuple[str, ...]
     stamps: dict[Path, Stamp]

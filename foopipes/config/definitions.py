@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Annotated, Any
 
 from annotated_types import Ge
+from msgspec import Struct
 
 from foopipes.binding import Name, Target
 from foopipes.config.arguments import Loaded
@@ -111,8 +112,7 @@ class TriggerOptions(Arguments):
     """How to read what a broker's other clients send, whatever its content type."""
 
 
-@dataclass(frozen=True)
-class When:
+class When(Struct, frozen=True):
     service: Service
     topic: str | None
     existing_queue: str | None
@@ -121,8 +121,7 @@ class When:
     format: BodyFormat | None = None
 
 
-@dataclass(frozen=True)
-class Publication:
+class Publication(Struct, frozen=True):
     topic: str
     service: QueueService
     awaited: bool
@@ -131,23 +130,22 @@ class Publication:
     """Its address."""
 
 
-@dataclass
-class Uses:
+class Uses(Struct):
     """What a pipeline is known at load to depend on."""
 
-    services: set[str] = field(default_factory=set)
-    publications: list[Publication] = field(default_factory=list)
-    calls: list[tuple[str, Position]] = field(default_factory=list)
-    files: set[Path] = field(default_factory=set)
-    plugin_sources: set[Path] = field(default_factory=set)
+    services: set[str] = set()
+    publications: list[Publication] = []
+    calls: list[tuple[str, Position]] = []
+    files: set[Path] = set()
+    plugin_sources: set[Path] = set()
     """The files that declare its tasks, but for those that are built in."""
     sets_fixed_key: bool = False
     awaits_bound_topic: bool = False
     calls_bound_pipeline: bool = False
     reads_event: bool = False
-    fields_read: set[str] = field(default_factory=set)
+    fields_read: set[str] = set()
     needs_fields_read: bool = False
-    once: dict[Hashable, str] = field(default_factory=dict)
+    once: dict[Hashable, str] = {}
     """What only one step may do, and where that step stands."""
 
 
@@ -234,8 +232,7 @@ class PipelineDefinition:
         return (when.topic for when in self.triggers if when.topic and when.service is service)
 
 
-@dataclass(frozen=True)
-class ServiceDefinition:
+class ServiceDefinition(Struct, frozen=True):
     service: Service
     position: Position | None
     """None for one that exists by default."""

@@ -1,11 +1,11 @@
 """`batch`, `window` and `join`: how a pipeline gathers its messages into groups."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
 from datetime import UTC, tzinfo
 from typing import Annotated, Any
 
 from annotated_types import Ge, Le
+from msgspec import Struct
 
 from foopipes.binding.folds import Compute, GroupBy
 from foopipes.binding.times import find_zone
@@ -79,11 +79,10 @@ class GatheringOptions(Arguments):
 KINDS: dict[str, type[Arguments]] = {"batch": BatchOptions, "window": WindowOptions, "join": JoinOptions}
 
 
-@dataclass(frozen=True)
-class Gathering:
+class Gathering(Struct, frozen=True):
     kind: str
     options: Loaded[Any]
-    sides: dict[str, Bound[Any]] = field(default_factory=dict)
+    sides: dict[str, Bound[Any]] = {}
     """A join's keys. Each is evaluated only for the messages of its own topic."""
     matches: Matcher = topic_matches
 

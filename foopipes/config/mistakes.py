@@ -2,7 +2,8 @@
 
 import re
 from bisect import bisect_right
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 MENDED = "\ue000"
 """Stands where a mistake was, so that nothing more is said about that value."""
@@ -18,8 +19,7 @@ _BRACKETS = re.compile(r"(?<=[\w$*.])(?:\[[^\[\]\n]*\])+")
 _UNDER_EMPTY_KEY = re.compile(r":[ \t]*\n[ \t]+\Z")
 
 
-@dataclass(frozen=True)
-class Mistake:
+class Mistake(Struct, frozen=True):
     start: int
     end: int
     message: str

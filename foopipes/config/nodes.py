@@ -1,7 +1,6 @@
 """A config as it was written, with the position of everything. It is a tree, so the garbage collector can skip it."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
 from typing import NoReturn, TypeAlias
 
 from msgspec import Struct
@@ -102,11 +101,10 @@ class ConfigError(ArgumentError):
         super().__init__("\n".join(map(str, self.problems)))
 
 
-@dataclass
-class Problems:
+class Problems(Struct):
     """Gathers everything that is wrong, so that it can be told at once."""
 
-    found: set[Problem] = field(default_factory=set)
+    found: set[Problem] = set()
 
     def error(self, position: Position, message: str) -> None:
         self.found.add(Problem(position, message))

@@ -3,11 +3,11 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from itertools import combinations
 from pathlib import Path
 from typing import Any, cast
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from foopipes.config.arguments import ANY, Loaded, Reader
@@ -43,8 +43,7 @@ from foopipes.core.trigger import Trigger
 _LONGEST_ID = 128
 
 
-@dataclass(frozen=True)
-class _Head:
+class _Head(Struct, frozen=True):
     """All of a pipeline but its steps, which need the id."""
 
     node: Table
@@ -57,8 +56,7 @@ class _Head:
     correlate: tuple[Bound[Any], ...]
 
 
-@dataclass(frozen=True)
-class PipelineReader:
+class PipelineReader(Struct, frozen=True):
     reader: Reader
     services: Services
     registry: Registry

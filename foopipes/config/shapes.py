@@ -5,9 +5,11 @@ import re
 import types
 import typing
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
 from functools import cache
 from typing import Annotated, Any, ClassVar, Literal, TypeVar, Union
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from foopipes.core.arguments import Alias, Arguments, Mark
 from foopipes.core.item import MISSING
@@ -16,8 +18,7 @@ from foopipes.core.service import Service
 T = TypeVar("T")
 
 
-@dataclass(frozen=True)
-class Shape:
+class Shape(Struct, frozen=True):
     """A type, taken apart."""
 
     base: Any
@@ -36,8 +37,7 @@ class Shape:
         return isinstance(self.base, type) and self.base is not Any and issubclass(self.base, kind)
 
 
-@dataclass(frozen=True)
-class Field:
+class Field(Struct, frozen=True):
     name: str
     keys: tuple[str, ...]
     """How it is written: its own name first, then any aliases."""

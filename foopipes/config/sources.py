@@ -2,8 +2,9 @@
 
 import glob
 from contextlib import suppress
-from dataclasses import dataclass, field
 from pathlib import Path
+
+from msgspec import Struct
 
 from foopipes.config.arguments import Reader
 from foopipes.config.changes import Stamp, matching_files, stamp
@@ -16,17 +17,16 @@ TOP_LEVEL_KEYS = ("version", "plugins", "services", "pipelines", "config", "incl
 DEFAULT_SERVICES = {"queue": "sqlite", "state": "sqlite", "file": "file", "http": "http"}
 
 
-@dataclass
-class Documents:
+class Documents(Struct):
     """The top-level keys of every file, merged."""
 
-    plugins: list[Node] = field(default_factory=list)
-    pipelines: list[Node] = field(default_factory=list)
-    services: dict[str, Entry] = field(default_factory=dict)
-    constants: dict[str, Entry] = field(default_factory=dict)
-    includes: list[str] = field(default_factory=list)
-    stamps: dict[Path, Stamp] = field(default_factory=dict)
-    roots: dict[Path, Node] = field(default_factory=dict)
+    plugins: list[Node] = []
+    pipelines: list[Node] = []
+    services: dict[str, Entry] = {}
+    constants: dict[str, Entry] = {}
+    includes: list[str] = []
+    stamps: dict[Path, Stamp] = {}
+    roots: dict[Path, Node] = {}
     """Of the files that are not empty."""
     complete: bool = True
     """False if a file could not be read, so that names which it defines would be reported as unknown."""
@@ -38,12 +38,11 @@ def read_documents(main: Path, reader: Reader) -> Documents:
     return merger.into
 
 
-@dataclass
-class _Merger:
+class _Merger(Struct):
     reader: Reader
     folder: Path
     into: Documents
-    seen: set[Path] = field(default_factory=set)
+    seen: set[Path] = set()
 
     def read(self, file: Path) -> None:
         self.into.stamps[file] = stamp(file)

@@ -4,10 +4,10 @@ import re
 import sys
 from collections.abc import Awaitable, Callable, Hashable, Iterable, Mapping, Set
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from foopipes.binding.python.expression import check_condition
@@ -38,8 +38,7 @@ _OPTIONS_BY_LOWER = {key.lower(): key for key in _OPTIONS if not key.islower()}
 _ONLY_RESHAPING = (*SELECT_NAMES, "where", "text", "dedupe", "throttle")
 
 
-@dataclass(frozen=True)
-class ChainReader:
+class ChainReader(Struct, frozen=True):
     reader: Reader
     registry: Registry
     folder: Path

@@ -1,7 +1,8 @@
 """Builds nodes from a parser's events, within the limits on size and depth."""
 
 import re
-from dataclasses import dataclass, field
+
+from msgspec import Struct
 
 from foopipes.config.mistakes import COMMA, MENDED
 from foopipes.config.nodes import Entry, Items, Node, Position, Problems, Scalar, Table, members
@@ -14,14 +15,13 @@ _NO_SPACE = re.compile(r"([A-Za-z_]\w*):(\S.*)", re.DOTALL)
 _WORD_AND_COMMA = re.compile(r"\S+,")
 
 
-@dataclass
-class _Open:
+class _Open(Struct):
     position: Position
     mapping: bool
     flow: bool
     anchor: str | None
     size_before: int
-    children: list[Node] = field(default_factory=list)
+    children: list[Node] = []
     height: int = 1
 
 

@@ -51,8 +51,7 @@ class Convert:
     """The JSON Schema of what may be written."""
 
 
-@dataclass(frozen=True, eq=False)
-class Check:
+class Check(Struct, frozen=True, eq=False):
     """In `Annotated[...]`: looks at the value as it is written, before its bindings. Raises `ArgumentError`."""
 
     function: Callable[[Any], None]
@@ -72,8 +71,7 @@ class Written(Struct, frozen=True):
     inert: tuple[tuple[int, int], ...] = ()
 
 
-@dataclass(frozen=True)
-class Variable:
+class Variable(Struct, frozen=True):
     """The NAME of `#{each NAME in PATH}`."""
 
     name: str
@@ -115,8 +113,7 @@ class Namespaces(Struct, frozen=True):
         self.constants_read.update(self.config if names is None else self.config.keys() & names)
 
 
-@dataclass(frozen=True)
-class Form:
+class Form(Struct, frozen=True):
     """In `Annotated[...]`: compiles the written text to a constant or a `Bound`. Raises `ArgumentError`.
 
     On a list argument it takes the place of the list when a scalar is written.

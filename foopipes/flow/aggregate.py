@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from foopipes.binding.folds import Compute, GroupBy, folded, group_key, is_left_out, measures, result_of
@@ -27,11 +28,10 @@ class _Group:
     claims: list[Claim] = field(default_factory=list)
 
 
-@dataclass
-class _Groups:
+class _Groups(Struct):
     latest: Item
     functions: dict[str, str]
-    by_key: dict[bytes, _Group] = field(default_factory=dict)
+    by_key: dict[bytes, _Group] = {}
 
 
 class Aggregate(Collector, names="aggregate", default="compute"):

@@ -2,8 +2,9 @@
 
 from collections import Counter
 from collections.abc import Awaitable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any, cast
+
+from msgspec import Struct
 
 from foopipes.config.definitions import Chain, Step, every_step, with_else_steps
 from foopipes.core.ids import stable_id
@@ -34,8 +35,7 @@ def _infos(pipeline: str, steps: Sequence[Step]) -> Iterator[StepInfo]:
         yield StepInfo(pipeline, step.address, step.name, str(step.position), stable_id(written, earlier[written])[:8])
 
 
-@dataclass(frozen=True)
-class CompiledChain:
+class CompiledChain(Struct, frozen=True):
     head: Stage
     collectors: Sequence[CompiledStep]
 

@@ -3,10 +3,10 @@
 import re
 from abc import abstractmethod
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal
 
 from annotated_types import Ge
+from msgspec import Struct
 
 from foopipes.core.errors import ArgumentError, LimitError
 from foopipes.core.item import Item
@@ -16,12 +16,11 @@ from foopipes.flow.claims import Claim, hold, release
 from foopipes.flow.run import Run, embeddable
 
 
-@dataclass
-class _Gathering:
+class _Gathering(Struct):
     first: Item | None = None
-    values: list[Any] = field(default_factory=list)
-    origins: list[Any] = field(default_factory=list)
-    claims: list[Claim] = field(default_factory=list)
+    values: list[Any] = []
+    origins: list[Any] = []
+    claims: list[Claim] = []
     latest: Item | None = None
     whole: bool = False
 

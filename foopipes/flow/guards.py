@@ -1,8 +1,10 @@
 """Works out at load which store keys each pipeline reads and writes back, and so must lock."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
 from typing import NamedTuple
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from foopipes.config.checks import subscribers
 from foopipes.config.definitions import PipelineDefinition, Project, Step, every_step
@@ -13,8 +15,7 @@ from foopipes.core.queue import QueueService
 from foopipes.core.store import Store
 
 
-@dataclass(frozen=True)
-class Guard:
+class Guard(Struct, frozen=True):
     families: tuple[KeyFamily, ...] = ()
     """What the pipeline, with those that it calls, both reads and writes."""
     up_front: tuple[KeyFamily, ...] = ()

@@ -1,9 +1,9 @@
 """The steps of one pipeline at which a set-aside item can go on, and how its letter refers to them."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
 from functools import lru_cache
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from foopipes.config.definitions import PipelineDefinition, with_else_steps
@@ -13,8 +13,7 @@ from foopipes.flow.alignment import Place, find_place, find_targets
 from foopipes.flow.outline import TO, VERSION, fingerprints, outline_of, to_task
 
 
-@dataclass(frozen=True)
-class Resumption:
+class Resumption(Struct, frozen=True):
     """How a replayed item goes through one pipeline."""
 
     place: Place

@@ -38,12 +38,13 @@ class CrashJournal:
         counts: dict[bytes, int] = {}
         running: dict[bytes, None] = {}
         slots = range(len(_HEADER), _SIZE, _SLOT)
-        for at in slots:
-            key, crashes = self._map[at : at + _KEY], self._map[at + _KEY]
+        columns = (self._map[len(_HEADER) + _KEY + column :: _SLOT] for column in (0, 1))
+        for at, crashes, is_running in zip(slots, *columns, strict=True):
             if crashes:
+                key = self._map[at : at + _KEY]
                 counts[key] = max(crashes, counts.get(key, 0))
-            if self._map[at + _KEY + 1]:
-                running[key] = None
+            if is_running:
+                running[self._map[at : at + _KEY]] = None
         # Messages that another replica finished are never cleared, so the oldest counts make way.
         kept = list(running | dict.fromkeys(counts))[: _SLOTS // 2]
         table = b"".join(key + bytes((min(counts.get(key, 0) + (key in running), 255), 0)) for key in kept)

@@ -4,9 +4,9 @@ import asyncio
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
 from functools import partial
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from foopipes.core.backend import Backend
@@ -19,12 +19,11 @@ from foopipes.core.supervisor import Supervisor
 from foopipes.flow.run import Run
 
 
-@dataclass
-class _Expected:
+class _Expected(Struct):
     outcome: asyncio.Future[None]
     pipelines: set[str]
     run: Run | None
-    errors: list[str] = field(default_factory=list)
+    errors: list[str] = []
     timer: asyncio.TimerHandle | None = None
     heard_waiting: bool = False
 

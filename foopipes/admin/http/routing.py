@@ -3,11 +3,11 @@
 import io
 from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Sequence
 from contextlib import aclosing, suppress
-from dataclasses import dataclass
 from typing import IO, Any, Generic, NewType, TypeVar
 
 import msgspec
 from aiohttp import web
+from msgspec import Struct
 
 from foopipes.admin.http import lines
 from foopipes.admin.shapes import RefusedError
@@ -20,15 +20,13 @@ F = TypeVar("F", bound=Callable[..., Awaitable[Any]])
 BINARY = "application/octet-stream"
 
 
-@dataclass(frozen=True)
-class Data:
+class Data(Struct, frozen=True):
     """A request body of any JSON, or of bytes."""
 
     value: Any
 
 
-@dataclass(frozen=True)
-class Messages:
+class Messages(Struct, frozen=True):
     """A request body of one message, or of many as JSON Lines."""
 
     values: Iterable[Any]
@@ -38,31 +36,27 @@ DefinitionBody = NewType("DefinitionBody", object)
 """A request body of JSON that is left for the config loader to check."""
 
 
-@dataclass(frozen=True)
-class Located(Generic[T]):
+class Located(Struct, Generic[T], frozen=True):
     """An answer with a `Location`."""
 
     body: T
     path: str
 
 
-@dataclass(frozen=True)
-class Stream(Generic[T]):
+class Stream(Struct, Generic[T], frozen=True):
     """An answer in JSON Lines, written as its batches come."""
 
     batches: AsyncGenerator[list[T], None]
     close: Callable[[], None] = lambda: None
 
 
-@dataclass(frozen=True)
-class Download:
+class Download(Struct, frozen=True):
     """An answer in bytes. The file is closed afterwards."""
 
     file: IO[bytes]
 
 
-@dataclass(frozen=True)
-class Route:
+class Route(Struct, frozen=True):
     """Its function takes the parameters of the path by name, and perhaps `query` and `body`."""
 
     method: str

@@ -3,8 +3,9 @@
 import asyncio
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from typing import cast
+
+from msgspec import Struct
 
 from foopipes.admin.backlogs import backlog_rows
 from foopipes.admin.dead import DeadLetterOffice
@@ -22,8 +23,7 @@ from foopipes.runtime.control import Control
 _COUNT_TIMEOUT_SECONDS = 3
 
 
-@dataclass(frozen=True)
-class QueueDepths:
+class QueueDepths(Struct, frozen=True):
     queues: dict[str, QueueRow]
     dead: dict[str | None, int]
 

@@ -3,8 +3,9 @@
 They are a stored format: the broker refuses to declare a queue again with other arguments.
 """
 
-from dataclasses import dataclass
 from typing import Any, NamedTuple
+
+from msgspec import Struct
 
 from foopipes.api import FoopipesError, stable_id
 
@@ -22,8 +23,7 @@ class QueueSpec(NamedTuple):
     arguments: dict[str, Any]
 
 
-@dataclass(frozen=True)
-class Layout:
+class Layout(Struct, frozen=True):
     """A pipeline's queue has a dot after the group, and every other queue a colon."""
 
     group: str

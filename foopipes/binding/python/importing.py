@@ -7,10 +7,11 @@ import pkgutil
 import sys
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from importlib import machinery
 from pathlib import Path
 from types import CodeType, ModuleType
+
+from msgspec import Struct
 
 from foopipes.binding.python.failures import describe
 from foopipes.core.errors import ArgumentError
@@ -18,8 +19,7 @@ from foopipes.core.ids import stable_id
 from foopipes.core.suggest import did_you_mean
 
 
-@dataclass(frozen=True)
-class _ImportedFile:
+class _ImportedFile(Struct, frozen=True):
     package: str
     """The top-level name that it was imported under."""
     content: bytes

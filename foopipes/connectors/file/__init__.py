@@ -4,11 +4,12 @@ import asyncio
 import math
 import os
 from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryFile
 from typing import IO, Any
+
+from msgspec import Struct
 
 from foopipes.api import (
     Address,
@@ -27,8 +28,7 @@ _CHUNK = 256 * 1024
 _COARSEST_FILE_TIME = 2
 
 
-@dataclass(frozen=True)
-class _Check:
+class _Check(Struct, frozen=True):
     """Like a `partial`, but two for one file are equal, so that a batch of writes checks it once."""
 
     check: Callable[[str, str, bool], None]

@@ -2,8 +2,9 @@
 
 from collections.abc import Callable
 from contextlib import AsyncExitStack
-from dataclasses import dataclass
 from urllib.parse import urljoin
+
+from msgspec import Struct
 
 from foopipes.api import HttpRequest, HttpResponse, Secrets, TaskError
 from foopipes.connectors.http import urls
@@ -18,8 +19,7 @@ _REDIRECTS = (301, 302, 303, 307, 308)
 _MOST_REDIRECTS = 20
 
 
-@dataclass
-class Sender:
+class Sender(Struct):
     home: urls.Origin | None
     """The only origin for the service's headers and credentials. With none, that is wherever a request begins."""
     headers: Headers

@@ -2,9 +2,10 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
 from enum import IntEnum
 from urllib.parse import unquote
+
+from msgspec import Struct
 
 from foopipes.api import ArgumentError
 
@@ -23,8 +24,7 @@ class _Kind(IntEnum):
     REST = 4
 
 
-@dataclass(frozen=True, slots=True)
-class _Segment:
+class _Segment(Struct, frozen=True):
     kind: _Kind
     name: str = ""
     default: str | None = None

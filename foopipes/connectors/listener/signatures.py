@@ -4,10 +4,11 @@ import base64
 import hmac
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import partial
 from http import HTTPStatus
 from typing import Annotated, Literal
+
+from msgspec import Struct
 
 from foopipes.api import ArgumentError, Arguments, Mark, clock
 from foopipes.connectors.listener.refusal import Refusal
@@ -57,8 +58,7 @@ class Signature(Arguments):
         return partial(_check_header, mac, self.header.lower(), self.prefix or "")
 
 
-@dataclass(frozen=True)
-class _Hmac:
+class _Hmac(Struct, frozen=True):
     key: bytes
     algorithm: str = "sha256"
     decode: Callable[[str], bytes] = bytes.fromhex

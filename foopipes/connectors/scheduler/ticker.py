@@ -3,8 +3,9 @@
 import asyncio
 import logging
 import math
-from dataclasses import dataclass
 from typing import Any
+
+from msgspec import Struct
 
 from foopipes.api import FoopipesError, Item, Lease, Outlet, UnavailableError, backoff, clock, is_set_within
 from foopipes.connectors.scheduler.timetable import Timetable
@@ -16,8 +17,7 @@ _FORMAT_VERSION = 1
 _LONGEST_SLEEP_SECONDS = 30.0
 
 
-@dataclass
-class _Progress:
+class _Progress(Struct):
     last: float | None
     """The last finished tick, or when the schedule began. With None, a tick is due at once."""
     run: asyncio.Task[None] | None = None

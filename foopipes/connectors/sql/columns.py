@@ -8,6 +8,8 @@ from decimal import Decimal
 from functools import cached_property
 from typing import Any, Literal
 
+from msgspec import Struct
+
 from foopipes.api import TaskError, as_text, did_you_mean, dump_json, parse_filter, parse_json, to_decimal
 
 Kind = Literal["integer", "decimal", "float", "boolean", "text", "json", "bytes", "date", "instant", "array", "other"]
@@ -20,8 +22,7 @@ _MIDNIGHT = " 00:00:00"
 _NEEDS_NO_CONVERSION: Mapping[Kind, type] = {"integer": int, "text": str, "boolean": bool}
 
 
-@dataclass(frozen=True)
-class Column:
+class Column(Struct, frozen=True):
     name: str
     kind: Kind
     sql_type: str = ""

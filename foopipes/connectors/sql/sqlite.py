@@ -164,7 +164,7 @@ class _Sqlite(Connection):
         self._thread.shutdown(wait=False)
 
 
-class _Untyped(Column):
+class _Untyped(Column, frozen=True):
     def convert(self, value: Any) -> Any:
         return plain(value)
 
@@ -178,7 +178,7 @@ def _column(name: str, declared: str, is_required: bool) -> Column:
     return (Column if kind else _Untyped)(name, kind or "other", places=places, is_required=bool(is_required))
 
 
-class _Float(Column):
+class _Float(Column, frozen=True):
     def convert(self, value: Any) -> Any:
         if value == "NaN":
             raise TaskError(f"{self.name} cannot take NaN, which SQLite would store as null")

@@ -1,12 +1,12 @@
 """What a program is started with, and what comes of it."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
+from msgspec import Struct
 
-@dataclass(frozen=True)
-class Launch:
+
+class Launch(Struct, frozen=True):
     program: str
     args: Sequence[str]
     cwd: Path
@@ -16,8 +16,7 @@ class Launch:
     keep_stdout: bool
 
 
-@dataclass(frozen=True)
-class Exit:
+class Exit(Struct, frozen=True):
     code: int
     """Below zero: the signal that ended it."""
     stdout: bytes = b""
