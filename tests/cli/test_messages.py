@@ -21,6 +21,7 @@ def config(project):
     project.config(CONFIG)
 
 
+@pytest.mark.slow
 def test_lines_saved_on_windows_arrive_exactly_and_in_order(project):
     project.write("in.jsonl", '\ufeff{"a": "å\u2028"}\r\n\r\n18446744073709551617\r\n"no line break"'.encode())
     project.cli("publish", "in", "@in.jsonl", "--lines")
@@ -66,12 +67,14 @@ def test_a_message_that_nothing_would_take_is_refused_and_not_kept(project):
     assert "kept in memory" in project.cli("publish", "in", code=1).stderr
 
 
+@pytest.mark.slow
 def test_an_awaited_failure_fails_the_command_and_the_other_lines_still_run(project):
     said = project.cli("publish", "in", "-", "--lines", "--await", stdin='"bad"\n2\n', code=1).stderr
     assert "the awaited pipeline 'main' failed" in said
     assert (project.lines("out.jsonl"), [letter["data"] for letter in project.dead()]) == ([2], ["bad"])
 
 
+@pytest.mark.slow
 def test_invoke_prints_exact_outputs_and_fails_if_an_item_did(project):
     project.env["API_TOKEN"] = "hunter2"
     project.config('config: { token: "${API_TOKEN}" }' + CONFIG)

@@ -23,6 +23,7 @@ def failed(project):
     return project.dead()
 
 
+@pytest.mark.slow
 def test_a_table_shows_whole_ids_and_text_as_text(project, failed):
     project.env["COLUMNS"] = "40"
     _, first, _ = project.cli("dead", "list").stdout.splitlines()

@@ -75,6 +75,7 @@ async def test_files_come_oldest_first_and_are_forgotten_once_gone(host, inbox):
     assert sorted(await remembered(host)) == ["a", "c"]
 
 
+@pytest.mark.slow
 async def test_a_file_that_is_still_growing_waits(host, inbox):
     async with serving(await watcher(host, stable_for=1), RecordingOutlet()) as outlet:
         with (inbox / "upload").open("wb", buffering=0) as upload:

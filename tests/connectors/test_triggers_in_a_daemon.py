@@ -58,6 +58,7 @@ def test_another_replica_goes_on_from_the_last_tick(project, rabbitmq):  # noqa:
     assert seconds == [(seconds[0] + n) % 60 for n in range(len(ticks))]
 
 
+@pytest.mark.slow
 def test_a_batch_job_archives_the_good_file_and_leaves_the_bad_one_for_a_replay(project):
     config = """
         services: { inbox: { type: filewatcher, path: in\\box, archive: done, stableFor: 10ms } }

@@ -71,6 +71,7 @@ async def test_a_reload_hands_the_port_to_the_changed_listener(project, port, ca
     assert "cannot listen" not in caplog.text
 
 
+@pytest.mark.slow
 def test_a_daemon_stores_what_it_is_sent_and_a_second_one_says_that_the_port_is_taken(project, port):
     project.config(CONFIG % (port, "127.0.0.1"))
     daemon = project.start()

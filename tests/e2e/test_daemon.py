@@ -53,6 +53,7 @@ def test_one_process_owns_a_data_folder_and_its_contact_file_is_private(project)
     assert (daemon.stop(signal.SIGINT), contact.exists()) == (0, False)
 
 
+@pytest.mark.slow
 def test_a_long_synchronous_fan_out_does_not_hold_up_a_stop(project):
     steps = "{ file: began }, { select: '$[*]' }, { select: 'event:$[*]' }, { select: 'event:$[*]' }, { where: no }"
     project.config(f"pipelines: [{{ when: [{{ queue: in }}], do: [{steps}] }}]")

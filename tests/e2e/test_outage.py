@@ -36,6 +36,7 @@ def test_an_outage_is_told_everywhere_while_webhooks_are_taken_and_outlasts_a_re
     assert (sorted(delivered), project.dead(), project.lines("all.jsonl")) == ([0, 1, 2, 3], [], [])
 
 
+@pytest.mark.slow
 def test_an_outage_that_nobody_subscribes_to_leaves_no_letter(project):
     with socket.socket() as unused:
         unused.bind(("127.0.0.1", 0))

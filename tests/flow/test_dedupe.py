@@ -144,6 +144,7 @@ async def test_a_letter_is_the_duplicate_once_its_item_has_come_through_again(pr
     assert await replay(project) == ([], [], 0)
 
 
+@pytest.mark.slow
 async def test_each_to_task_that_failed_gets_its_replay(project):
     to = "{ file: a/out, append: true }, { file: b/out, append: true }"
     blockers = [project.write(name, "") for name in "ab"]

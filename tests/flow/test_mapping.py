@@ -54,6 +54,7 @@ async def test_arguments_reach_the_called_pipeline_alone(project):
     assert (await project.settle(config, ORDER)).outputs == [{"inner": None, "outer": 14, "caller": None}]
 
 
+@pytest.mark.slow
 async def test_an_item_that_is_set_aside_in_a_call_is_replayed_with_its_arguments(project):
     config = """
         pipelines:

@@ -217,6 +217,7 @@ async def test_a_replay_that_fails_again_is_placed_by_the_steps_that_it_failed_i
     assert await again(project, "* | a edited b r! | t") == "r! t"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("last", "runs", "kept"), [("* | n a s! b | t", "s! b t", 0), ("* | a b | t", "", 1)])
 async def test_an_edit_between_the_replay_and_its_run(project, last, runs, kept):
     await fail(project, "* | a s! b | t")

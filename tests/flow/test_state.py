@@ -200,6 +200,7 @@ def test_a_counter_is_exact_through_kills(project, more):
         assert {line["id"] for line in project.lines("then.jsonl")} == set(range(1500))
 
 
+@pytest.mark.slow
 def test_a_crash_in_then_does_not_repeat_what_was_committed(project):
     crash = '{ script: \'os.path.exists("once") or (open("once", "w"), os._exit(9)); return obj\', imports: os }'
     out = "{ file: out.jsonl, append: true }"

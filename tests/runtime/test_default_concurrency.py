@@ -31,6 +31,7 @@ def test_only_a_pipeline_that_burdens_nothing_gets_more_places(project, keys, mo
     assert project.load(config).pipeline("main").most_runs == most
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("size", "count", "least", "most"), [(10, 6000, 65, 1024), (MIB // 4, 300, 1, 64)])
 async def test_the_extra_places_are_for_small_messages(project, monkeypatch, size, count, least, most):
     at_once = []

@@ -1,8 +1,11 @@
+import pytest
+
 from tests.connectors.sql.conftest import db  # noqa: F401
 from tests.support.examples import ROOT
 from tests.support.web import Reply, web  # noqa: F401
 
 
+@pytest.mark.slow
 def test_the_table_follows_the_api_deletions_included(db, web):  # noqa: F811
     def mirror(*pages):
         web.on(

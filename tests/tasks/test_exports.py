@@ -177,6 +177,7 @@ def test_a_run_that_is_cut_short_leaves_the_old_file_and_nothing_else(project, h
     assert len(export(project)) == 1000
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("spooling", ["as it comes"], indirect=True)
 async def test_memory_does_not_hold_the_rows(project):
     project.write("in.csv", "id,text\n" + "".join(f"{n},{'x' * 2000}\n" for n in range(10_000)))

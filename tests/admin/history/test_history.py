@@ -105,6 +105,7 @@ async def test_an_idle_daemon_writes_nothing(serve, monkeypatch):
     assert len(writes) == 1
 
 
+@pytest.mark.slow
 def test_a_failed_run_outlasts_a_kill(project):
     project.config(CONFIG)
     daemon = project.start()

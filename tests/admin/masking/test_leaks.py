@@ -87,6 +87,7 @@ async def test_what_only_a_child_prints_is_masked_before_it_is_cut(project, monk
     assert flow.error.split() == ["sh", "exited", "with", "code", "1:", "***", "x***"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "step",
     [

@@ -80,6 +80,7 @@ async def test_replaying_letters_shares_commits(folder, statements):
     assert statements.count("COMMIT") <= 8
 
 
+@pytest.mark.slow
 async def test_no_operation_costs_more_as_the_tables_grow(folder, on_connection):
     queue, store = folder.backend, folder.documents("state")
 

@@ -2,6 +2,8 @@ import subprocess
 import sys
 from collections import defaultdict
 
+import pytest
+
 from foopipes.api import Address
 from foopipes.backends.sqlite.folder import open_data_folder
 from foopipes.testing.queue_node import data_of, take
@@ -41,6 +43,7 @@ asyncio.run(main())
 """
 
 
+@pytest.mark.slow
 async def test_every_confirmed_write_survives_being_killed(tmp_path):
     confirmed = defaultdict(list)
     for life, writes in enumerate([1, 700, 3000]):

@@ -129,6 +129,7 @@ async def test_two_replays_at_once_send_each_letter_once(folder):
 STEPS = st.tuples(st.sampled_from(["send", "send", "take", "acknowledge", "close", "restart"]), st.integers(0, 5))
 
 
+@pytest.mark.slow
 @settings(max_examples=40)
 @given(st.lists(STEPS, min_size=10, max_size=40))
 def test_any_sequence_of_calls_behaves_as_a_list_would(steps):

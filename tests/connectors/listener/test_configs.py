@@ -123,6 +123,7 @@ def test_what_was_answered_202_survives_a_kill(project):
     assert project.lines("out") == [{"n": 1}]
 
 
+@pytest.mark.slow
 def test_at_shutdown_a_caller_gets_its_answer_within_the_grace_and_503_after(project):
     steps = """{ command: sh, args: [-c, 'touch $0.began; until [ -e $0.go ]; do sleep 0.02; done', "#{route.n}"] }"""
     project.config(config('path: "{n}", responseBody: auto', steps))

@@ -57,6 +57,7 @@ async def test_a_member_of_a_batch_is_set_aside_alone(project):
     assert (flow.outputs, flow.dead[0].message.item.data) == ([[1, 3]], 2)
 
 
+@pytest.mark.slow
 def test_a_replayed_batch_runs_as_it_is_and_a_replayed_message_is_gathered(project):
     project.config(gathering("batch: { by: '#{c}' }", "do: [{ assert: 'False' }],"))
     project.publish("in", {"c": 1}, {"c": 1}, {})
@@ -87,6 +88,7 @@ async def test_late_and_future_messages_are_dead_letters_and_move_nothing(projec
     assert [letter.reason for letter in flow.dead] == ["future", "late", "failed"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(3))
 async def test_windows_agree_with_a_plain_model_across_restarts(project, seed):
     chance, time, latest = random.Random(seed), 1_700_000_000, 0
@@ -236,6 +238,7 @@ def test_the_groups_of_a_renamed_pipeline_are_shown_and_can_be_moved(project):
     assert wait_until(lambda: project.lines("out.jsonl")) == [{"in": {"id": 1}, "paid": {"order": 1}}]
 
 
+@pytest.mark.slow
 def test_webhooks_and_awaited_messages_are_finished_once_they_are_gathered(project):
     project.config("""
         services: { hook: { type: httplistener, path: in, responseBody: json } }

@@ -191,6 +191,7 @@ async def test_a_timeout_ends_the_whole_group(project):
     await eventually(lambda: state(child) in ("", "Z"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("how", [signal.SIGTERM, signal.SIGKILL])
 async def test_running_programs_end_with_the_daemon_and_one_left_in_the_background_stays(project, how):
     # A program's input is written after the watchdog has been told of it, so `cat` waits for that.

@@ -74,6 +74,7 @@ async def test_a_timeout_spares_a_worker_that_is_not_blocked(project, monkeypatc
         assert await ask(project, inside, "pid") == pid
 
 
+@pytest.mark.slow
 async def test_a_hung_worker_is_killed_and_its_other_calls_are_retried(project):
     async with project.inside(CONFIG) as inside:
         hung = await ask(project, inside, "pid")
