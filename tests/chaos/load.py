@@ -51,7 +51,8 @@ class Load:
 
         def send():
             message = self._message(trick)
-            if replica.publish([message], defer=0.25 if trick else 0, service="events" if self._kafka else "queue"):
+            # A slow answer is waited for: a second try at a trick would strike twice.
+            if replica.publish([message], 0.25 if trick else 0, "events" if self._kafka else "queue", patience=25):
                 self.accepted.add(message["n"])
                 return self.tricks.get(message["n"]) == trick and message["n"]
 

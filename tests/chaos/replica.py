@@ -70,18 +70,19 @@ class Replica:
     def hook(self, message):
         return self._request("POST", "webhookUrl", "/in", json.dumps(message)) == 202
 
-    def publish(self, messages, defer=0, service="queue"):
+    def publish(self, messages, defer=0, service="queue", patience=_ANSWER_SECONDS):
         """The request that `foopipes publish --lines` makes."""
         path = f"/api/v1/topics/order?service={service}" + (f"&defer={defer}" if defer else "")
-        return self._request("POST", "url", path, "\n".join(map(json.dumps, messages)), "application/x-ndjson") == 202
+        lines = "\n".join(map(json.dumps, messages))
+        return self._request("POST", "url", path, lines, "application/x-ndjson", patience) == 202
 
-    def _request(self, method, listener, path, body=None, kind="application/json"):
+    def _request(self, method, listener, path, body=None, kind="application/json", patience=_ANSWER_SECONDS):
         """The status, or None if there is no answer."""
         with contextlib.suppress(OSError, HTTPException):
             process, contact = self.process, json.loads((self.data_dir / "admin.json").read_text())
             if process.returncode is None:  # a dead daemon's port is no longer ours
                 address = urlsplit(contact[listener]).netloc
-                with contextlib.closing(HTTPConnection(address, timeout=_ANSWER_SECONDS)) as connection:
+                with contextlib.closing(HTTPConnection(address, timeout=patience)) as connection:
                     headers = {"Content-Type": kind, "Authorization": f"Bearer {contact['token']}"}
                     connection.request(method, path, body, headers)
                     return connection.getresponse().status
