@@ -3,6 +3,7 @@
 import atexit
 import contextlib
 import os
+import secrets
 import shutil
 import signal
 import socket
@@ -20,8 +21,15 @@ _IS_ROOT = os.geteuid() == 0
 
 
 def free_ports(count):
-    with contextlib.ExitStack() as stack:
-        return [stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(count)]
+    """Below those that outgoing connections are given, or one of them could take a port while its server restarts."""
+    ports = set()
+    while len(ports) < count:
+        with (
+            contextlib.suppress(OSError),
+            socket.create_server(("127.0.0.1", 10_000 + secrets.randbelow(22_000))) as probe,
+        ):
+            ports.add(probe.getsockname()[1])
+    return list(ports)
 
 
 def listens(port):
