@@ -2,9 +2,9 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Collection
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import asynccontextmanager
 
-from foopipes.api import OWN_TOPICS, Backend, Host, Lease, Outgoing, Reply
+from foopipes.api import OWN_TOPICS, Backend, Host, Lease, Outgoing, Reply, ends_before
 from foopipes.backends.rabbitmq.backlog import move_backlog, purge_backlog
 from foopipes.backends.rabbitmq.broker import RabbitBroker
 from foopipes.backends.rabbitmq.client import RabbitClient
@@ -38,17 +38,14 @@ class RabbitBackend(RabbitBroker, Backend):
 
     @asynccontextmanager
     async def lease(self, name: str, *, wait: bool = True) -> AsyncIterator[Lease | None]:
-        async def acquire() -> Lease | None:
-            await holding.aclose()
-            lock = await holding.enter_async_context(self._client.locks.hold(f"lease.{name}", wait=wait))
-            if lock.is_refused:
-                return None
-            lease = QueueBackedValue(self._client, self._layout.lease(name), lock)
-            await lease.load()
-            return lease
-
-        async with AsyncExitStack() as holding:
-            yield await self._client.sockets.retry_forever(f"take the lease {name!r}", acquire)
+        client = self._client
+        while True:
+            async with client.locks.hold(f"lease.{name}", wait=wait) as lock:
+                lease = None if lock.is_refused else QueueBackedValue(client, self._layout.lease(name), lock)
+                what = f"take the lease {name!r}"
+                if not lease or await ends_before(client.sockets.retry_forever(what, lease.load), lease.lost()):
+                    yield lease
+                    return
 
     async def is_empty(self, pipelines: Collection[str]) -> bool:
         # The first look is the cheap one. The last finds what fell due meanwhile.

@@ -8,8 +8,8 @@ all but the newest.
 import asyncio
 import socket
 from collections import defaultdict
-from collections.abc import AsyncIterator
-from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Iterator
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager, suppress
 
 from foopipes.api import Host, ServerUrl, stable_id
 from foopipes.backends.rabbitmq.channel import AmqpChannel, AmqpMessage
@@ -28,6 +28,7 @@ _RELEASED = b"released"
 _TAKEOVER_SECONDS = 2
 """After any other end of a holder, each queue takes its messages back by itself, and may be later than the lock's."""
 _DELIVERY_SECONDS = 1
+_REJOIN_SECONDS = 0.1
 # In heartbeats. The broker waits two for a silent client, so a holder gives up before the next one starts.
 _RENEW_AFTER, _LOST_AFTER = 0.2, 1.5
 
@@ -89,7 +90,7 @@ class TokenLock:
         return channel
 
     async def _contend_and_hold(self) -> None:
-        if first := await self._sockets.retry_forever(f"lock {self._queue.name!r}", self._contend):
+        if first := await self._contend():
             with suppress(BrokerError):  # The channel has ended, and the token is back already.
                 async with first.channel:
                     is_abandoned = first.redelivered and first.body != _RELEASED
@@ -102,12 +103,24 @@ class TokenLock:
                         await self._mark_released(first.channel)
 
     async def _contend(self) -> AmqpMessage | None:
+        """Only joining the line is retried as a problem. A standby may wait for ever, and is well meanwhile."""
+        while True:
+            channel = await self._sockets.retry_forever(f"lock {self._queue.name!r}", self._join_line)
+            with suppress(BrokerError):
+                return await self._wait_for_turn(channel)
+            await asyncio.sleep(_REJOIN_SECONDS)
+
+    async def _join_line(self) -> AmqpChannel:
         await self._management.declare(self._queue)
         self._socket = await self._sockets.consuming()
         channel = self._socket.channel()
         channel.on_message, self._token, self._arrival = self._take, None, self._loop.create_future()
-        try:
+        with self._leaving_on_error(channel):
             await channel.consume(self._queue.name, 2)  # the token and its successor
+        return channel
+
+    async def _wait_for_turn(self, channel: AmqpChannel) -> AmqpMessage | None:
+        with self._leaving_on_error(channel):
             sending = self._send_token()
             if self._wait:
                 await channel.wait_for(self._arrival)
@@ -117,14 +130,19 @@ class TokenLock:
                 await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)  # type: ignore[type-var]
                 await channel.wait_for(self._arrival, _DELIVERY_SECONDS)
                 await channel.catch_up()
-        except BaseException:
-            self._renewed = 0
-            channel.close()
-            raise
         if self._arrival.done():
             return self._arrival.result()
         channel.close()
         return None
+
+    @contextmanager
+    def _leaving_on_error(self, channel: AmqpChannel) -> Iterator[None]:
+        try:
+            yield
+        except BaseException:
+            self._renewed = 0
+            channel.close()
+            raise
 
     def _take(self, token: AmqpMessage) -> None:
         if self._token:

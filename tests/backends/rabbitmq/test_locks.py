@@ -9,6 +9,8 @@ import pytest
 
 from foopipes.api import Subscription
 from foopipes.backends.rabbitmq.locks import SharedTokenLocks
+from foopipes.backends.rabbitmq.management import Management
+from foopipes.backends.rabbitmq.wire import BrokerError
 from foopipes.testing.queue_node import Node, data_of, message, take
 from foopipes.testing.rig import becomes
 from tests.support.held import HELD, Held
@@ -311,3 +313,29 @@ async def test_one_replica_goes_on_in_order_after_a_crash_of_the_broker(rig, arg
     assert all(task.cancel() for task in waiting)
     await rig.close()
     server.close()
+
+
+@pytest.mark.parametrize("queue", ["token.lease.tick", "lease.tick"])
+async def test_a_contender_that_was_refused_once_is_well_again_while_it_stands_by(node, group, monkeypatch, queue):
+    other, declare, refusals = await node.replica(), Management.declare, []
+
+    async def refuse_once(management, spec, *more, **options):
+        if spec.name == f"{group}:{queue}" and not refusals:
+            refusals.append(spec)
+            await asyncio.sleep(0.5)  # for the other to get ahead
+            raise BrokerError("not now", 541)
+        return await declare(management, spec, *more, **options)
+
+    async def hold(replica):
+        async with replica.queue.lease("tick"):
+            await asyncio.Event().wait()
+
+    monkeypatch.setattr(Management, "declare", refuse_once)
+    contenders = [asyncio.create_task(hold(node))]
+    await eventually(lambda: refusals)
+    contenders.append(asyncio.create_task(hold(other)))
+    await eventually(lambda: node.service.problem)
+    await eventually(lambda: not node.service.problem, 10)
+    for contender in contenders:
+        contender.cancel()
+    await asyncio.wait(contenders)
