@@ -316,7 +316,9 @@ async def test_one_replica_goes_on_in_order_after_a_crash_of_the_broker(rig, arg
 
 
 @pytest.mark.parametrize("queue", ["token.lease.tick", "lease.tick"])
-async def test_a_contender_that_was_refused_once_is_well_again_while_it_stands_by(node, group, monkeypatch, queue):
+async def test_a_contender_that_was_refused_once_is_well_again_while_it_stands_by(
+    node, group, monkeypatch, caplog, queue
+):
     other, declare, refusals = await node.replica(), Management.declare, []
 
     async def refuse_once(management, spec, *more, **options):
@@ -334,7 +336,7 @@ async def test_a_contender_that_was_refused_once_is_well_again_while_it_stands_b
     contenders = [asyncio.create_task(hold(node))]
     await eventually(lambda: refusals)
     contenders.append(asyncio.create_task(hold(other)))
-    await eventually(lambda: node.service.problem)
+    await eventually(lambda: "not now" in caplog.text)
     await eventually(lambda: not node.service.problem, 10)
     for contender in contenders:
         contender.cancel()
