@@ -106,9 +106,7 @@ class ChainReader(Struct, frozen=True):
         if next(iter(entries), None) == "task":
             problems.fail(entries["task"].key.position, "task: it is empty")
         naming = [key for key in entries if key.lower() in self.registry.tasks]
-        if len(naming) > 1:
-            naming.sort(key=lambda key: (key.lower() == "publish", self.registry.gives_way(key)))
-        key = next(iter(naming), None)
+        key = min(naming, key=lambda key: (key.lower() == "publish", self.registry.gives_way(key)), default=None)
         if key is None or self._follows_a_typo(key, node):
             unknown = next((e.key for k, e in entries.items() if k not in _OPTIONS and not k.startswith("x-")), None)
             if unknown is None:

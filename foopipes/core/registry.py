@@ -18,6 +18,7 @@ _FIRST_TASKS = (
 _FIRST_SERVICES = (
     "elasticsearch file filewatcher http httplistener inmemoryqueue rabbitmq scheduler sqlite tail udplistener"
 )
+_FIRST_TASK_NAMES, _FIRST_SERVICE_NAMES = frozenset(_FIRST_TASKS.split()), frozenset(_FIRST_SERVICES.split())
 
 
 class Registry:
@@ -46,8 +47,8 @@ class Registry:
 
     def gives_way(self, name: str, *, is_task: bool = True) -> bool:
         """Whether it is a built-in name that older configs may use for something else."""
-        table, first = (self.tasks, _FIRST_TASKS) if is_task else (self.services, _FIRST_SERVICES)
-        return name.lower() in table and name.lower() not in first.split() and table[name.lower()].is_built_in()
+        table, first = (self.tasks, _FIRST_TASK_NAMES) if is_task else (self.services, _FIRST_SERVICE_NAMES)
+        return name.lower() in table and name.lower() not in first and table[name.lower()].is_built_in()
 
     def add_module(self, module: ModuleType) -> int:
         """Adds the declarations that a module holds, and says how many."""

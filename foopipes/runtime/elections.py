@@ -79,7 +79,7 @@ def elections(
     table: Subscriptions, router: Router, supervisor: Supervisor, earlier: Mapping[str, Election]
 ) -> dict[str, Election]:
     """By pipeline, for those whose lock is on several brokers. One of `earlier` that still applies goes on."""
-    if router.service not in router.shared or router.direct is not router.service.broker:
+    if not router.has_peers:
         return {}
     services, pipelines = defaultdict[str, set[QueueService]](set), defaultdict[str, set[str]](set)
     for service in router.shared:

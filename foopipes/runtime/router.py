@@ -90,6 +90,8 @@ class Router:
         self.service = service = services["queue"]
         self.direct = service.broker if isinstance(service.broker, Backend) else self._local
         """Carries what is sent to a pipeline by its id."""
+        self.has_peers = service.replicated and self.direct is not self._local
+        """Whether other replicas may share that backend."""
         self.keeper = _keeper(service, self._local)
         """Remembers for the brokers that are no backends."""
         state = project.services["state"].service

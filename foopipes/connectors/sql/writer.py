@@ -57,7 +57,7 @@ class Shape:
 def _repeats(keys: Sequence[str]) -> Iterator[int]:
     """Where to cut them, so that no part has one twice."""
     seen = set[str]()
-    for number, key in enumerate(keys) if len(set(keys)) < len(keys) else ():
+    for number, key in enumerate(keys):
         if key in seen:
             seen.clear()
             yield number

@@ -73,9 +73,7 @@ class Gatherer:
         self._deadlines = Deadlines(environment, pipeline, brokers, held)
         self._sources = sources
         self._notes: dict[Job, Note] = {}
-        self._has_peers = (
-            environment.router.service.replicated and environment.router.direct is not environment.host.data.backend
-        )
+        self._has_peers = environment.router.has_peers
         self._is_loaded = self._is_busy = False
         self._in_round = 0
         self._caught_up = -inf
