@@ -7,6 +7,7 @@ from contextlib import AsyncExitStack, suppress
 from typing import Any
 
 from foopipes.config.definitions import Project
+from foopipes.connectors.filewatcher.ledger import INDEXES as WATCHER_INDEXES
 from foopipes.connectors.http.sign_in import saved
 from foopipes.core.backend import Backend, SharedBackend
 from foopipes.core.broker import Delivery, Outgoing, Packet, Subscription
@@ -26,7 +27,7 @@ from foopipes.runtime.control import Control
 from foopipes.runtime.decoding import decode
 from foopipes.runtime.gather import ledger
 
-INTERNAL_INDEXES = dedupe.INDEX, saved.INDEX, ledger.INDEX
+INTERNAL_INDEXES = dedupe.INDEX, saved.INDEX, ledger.INDEX, *WATCHER_INDEXES
 """Where Foopipes keeps documents of its own in a store."""
 
 _AT_ONCE = 500

@@ -13,6 +13,8 @@ DEDUPE = "foopipes-dedupe"
 OWN_INDICES: dict[str, dict[str, Any]] = {
     STATE: {"enabled": False},
     "foopipes-gather": {"enabled": False},
+    "foopipes-watched": {"enabled": False},
+    "foopipes-watched-successes": {"enabled": False},
     DEDUPE: {"dynamic": False, "properties": {"expires": {"type": "long"}}},
 }
 """The indices that hold any value under any key, with their mappings."""

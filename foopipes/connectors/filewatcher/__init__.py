@@ -15,9 +15,11 @@ from foopipes.api import (
     Outlet,
     Period,
     RemoteFiles,
+    Store,
     Trigger,
     Versions,
     Watch,
+    stable_id,
 )
 from foopipes.connectors.filewatcher.folder import LocalFolder
 from foopipes.connectors.filewatcher.intake import Intake
@@ -80,15 +82,24 @@ class FileWatcher(Trigger, FolderWatcher, names="filewatcher"):
             if self.service
             else LocalFolder(self._path, self._pattern, archive, home=host.folder, skipped=host.data.path)
         )
-        self._ledger = Ledger(host.data.documents(f"filewatcher:{self.name}"), self.name)
-        self._watchers = host.shared(FolderWatchers)
+        self._ledger = self._open_ledger(host)
+        self._host, self._watchers = host, host.shared(FolderWatchers)
+
+    def _open_ledger(self, host: Host) -> Ledger:
+        """A folder on a server is every replica's, so what was taken from it is kept in `state`."""
+        own = host.data.documents(f"filewatcher:{self.name}")
+        if not self.service:
+            return Ledger(lambda: own, self.name)
+        owner = stable_id(self.name, self.service.locate(self._folder.message_path("")))
+        return Ledger(lambda: host.state if isinstance(host.state, Store) else own, self.name, owner=owner)
 
     async def start(self, outlet: Outlet) -> None:
-        if isinstance(earlier := self._watchers.get(self.name), FileWatcher):
+        earlier = self._watchers.get(self.name)
+        if isinstance(earlier, FileWatcher) and earlier._ledger.owner == self._ledger.owner:
             self._ledger = earlier._ledger  # on a reload, the old watcher and the new one overlap for a while
         self._watchers[self.name], self._outlet = self, outlet
         if self.archive is not None:
-            outlet.on_success(partial(self._note_success, outlet))
+            outlet.on_success(self._note_success)
 
     async def serve(self, outlet: Outlet) -> None:
         if self.service:
@@ -106,7 +117,8 @@ class FileWatcher(Trigger, FolderWatcher, names="filewatcher"):
 
     async def close(self) -> None:
         # In a batch job, replays and what an earlier start queued may end after `serve` has returned.
-        if self._intake and self._outlet and self._outlet.once and not (self.service and self.service.problem):
+        is_cut_off = self.service and any(each and each.problem for each in (self.service, self._host.state))
+        if self._intake and self._outlet and self._outlet.once and not is_cut_off:
             await self._intake.archive_finished()
 
     def sends_to(self, pipeline: str | None) -> bool:
@@ -116,8 +128,9 @@ class FileWatcher(Trigger, FolderWatcher, names="filewatcher"):
     async def versions_since(self, name: str, time: float) -> Versions:
         return await self._folder.versions_since(name, time)
 
-    async def _note_success(self, outlet: Outlet, data: Any, pipeline: str) -> None:
+    async def _note_success(self, data: Any, pipeline: str) -> None:
         match data:
             case {"name": str(name), "sha256": str(sha256)}:
-                if await self._ledger.note_success(name, sha256, pipeline, outlet.pipelines) and self._intake:
+                await self._ledger.note_success(name, sha256, pipeline)
+                if self._intake:
                     self._intake.wake()

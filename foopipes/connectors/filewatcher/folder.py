@@ -99,29 +99,37 @@ class LocalFolder(WatchedFolder):
     def move_to_archive(self, name: str, stamp: Stamp, sha256: str) -> bool:
         assert self.archive
         source, wanted = self.path / name, self.archive / name
-        wanted.parent.mkdir(parents=True, exist_ok=True)
-        if not self._is_unchanged(name, stamp):
-            return False
-        try:
-            moved = _move_version(source, wanted, stamp, sha256)
-        except OSError as error:
-            if error.errno != errno.EXDEV:
-                raise
-            draft = wanted.with_name(f".{stable_id(str(source))}.tmp")
+        moved, copied = (beside.with_name(self.name_in_transit(name, stamp, sha256)) for beside in (wanted, source))
+        if self._is_unchanged(name, stamp):
+            wanted.parent.mkdir(parents=True, exist_ok=True)
             try:
-                shutil.copy2(source, draft)
-                sync_path(draft)
-                if not self._is_unchanged(name, stamp):
-                    return False
-                _rename_to_free_name(draft, wanted)
-            finally:
-                draft.unlink(missing_ok=True)
-            # It is set aside first, since removing it by name could remove a newer file.
-            aside = source.with_name(draft.name)
-            if moved := _move_version(source, aside, stamp, sha256) if self._is_unchanged(name, stamp) else None:
-                moved.unlink()
+                source.replace(moved)
+            except OSError as error:
+                if error.errno != errno.EXDEV:
+                    raise
+                if self._copy_to_archive(name, stamp, wanted):
+                    source.replace(copied)  # removing it by name could remove a newer file
+        if not (held := next((each for each in (moved, copied) if os.path.lexists(each)), None)):
+            return False
+        if not (is_same := _is_version(held, stamp, sha256)):
+            _rename_to_free_name(held, source)
+        elif held is moved:
+            _rename_to_free_name(held, wanted)
+        else:
+            held.unlink()
         sync_path(source.parent)
-        return moved is not None
+        return is_same
+
+    def _copy_to_archive(self, name: str, stamp: Stamp, wanted: Path) -> bool:
+        draft = wanted.with_name(f".{stable_id(str(self.path / name))}.tmp")
+        try:
+            shutil.copy2(self.path / name, draft)
+            sync_path(draft)
+            if is_whole := self._is_unchanged(name, stamp):
+                _rename_to_free_name(draft, wanted)
+            return is_whole
+        finally:
+            draft.unlink(missing_ok=True)
 
     def _is_unchanged(self, name: str, stamp: Stamp) -> bool:
         with suppress(FileNotFoundError):
@@ -165,18 +173,15 @@ def _is_gone(path: Path) -> bool:
     return False
 
 
-def _move_version(source: Path, wanted: Path, stamp: Stamp, sha256: str) -> Path | None:
-    """Gives the name that it took. A newer version that came just before the move is put back."""
-    target = _rename_to_free_name(source, wanted)
-    with suppress(FileNotFoundError):
-        moved = Stamp.of(target.stat())._replace(changed=stamp.changed)  # a move sets this time, and on a share, more
-        if moved != stamp and (moved.size != stamp.size or _sha256(target) != sha256):
-            _rename_to_free_name(target, source)
-            return None
-    return target
+def _is_version(moved: Path, stamp: Stamp, sha256: str) -> bool:
+    try:
+        now = Stamp.of(moved.stat())._replace(changed=stamp.changed)  # a move sets this time, and on a share, more
+    except FileNotFoundError:
+        return True  # a link, whose target is relative to where it was
+    return now == stamp or (now.size == stamp.size and _sha256(moved) == sha256)
 
 
-def _rename_to_free_name(source: Path, wanted: Path) -> Path:
+def _rename_to_free_name(source: Path, wanted: Path) -> None:
     for stem in archived_stems(wanted.stem):
         target = wanted.with_stem(stem)
         with suppress(FileExistsError):
@@ -188,7 +193,6 @@ def _rename_to_free_name(source: Path, wanted: Path) -> Path:
         target.unlink()
         raise
     sync_path(target.parent)
-    return target
 
 
 def _is_network_share(device: int) -> bool:

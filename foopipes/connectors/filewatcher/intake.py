@@ -34,14 +34,15 @@ class Intake:
         self._seen = ledger.seen
         self._settling: dict[str, _Settling] = {}
         self._awaited: set[str] = set()
+        self._failed_moves: dict[str, float] = {}
+        """When to try each again."""
         self._slots = asyncio.Semaphore(_MOST_AWAITED)
         self._tasks = asyncio.TaskGroup()
         self._watch = watch
         self._time = asyncio.get_running_loop().time
 
     async def serve(self) -> None:
-        await self._ledger.load()
-        async with self._tasks:
+        async with self._ledger.loaded(), self._tasks:
             try:
                 await (self._take_present() if self._outlet.once else self._take_forever())
             except UnavailableError:
@@ -51,8 +52,14 @@ class Intake:
         self._watch.wake()
 
     async def archive_finished(self) -> None:
-        for name in [name for name, seen in self._seen.items() if self._needs_archiving(seen)]:
-            await self._finish(name)
+        if not self._folder.has_archive:
+            return
+        async with self._ledger.loaded():
+            await self._ledger.apply_successes(self._outlet.pipelines)
+            self._failed_moves = {name: due for name, due in self._failed_moves.items() if due > self._time()}
+            finished = {name for name, seen in self._seen.items() if seen.to_archive}
+            for name in sorted(finished - self._awaited - self._failed_moves.keys()):
+                await self._archive(name)
 
     async def _take_present(self) -> None:
         await self._scan(first=True)
@@ -71,24 +78,24 @@ class Intake:
                     await self._take(name)
 
     def _until_next_is_ready(self) -> float | None:
-        return min(file.ready_at for file in self._settling.values()) - self._time() if self._settling else None
+        times = [*(file.ready_at for file in self._settling.values()), *self._failed_moves.values()]
+        return min(times) - self._time() if times else None
 
     def _oldest_first(self, names: list[str]) -> list[str]:
         return sorted(names, key=lambda name: (self._settling[name].stamp.modified, name))
 
     async def _scan(self, *, first: bool) -> None:
+        await self.archive_finished()  # first, or a file whose move was cut short would be taken to be gone
         files = await self._folder.files()
-        if unlisted := self._seen.keys() - files.keys() - self._awaited:
+        if unlisted := self._seen.keys() - files.keys() - self._awaited - self._failed_moves.keys():
             await self._ledger.forget(await self._folder.gone(unlisted))
         before, self._settling, now = self._settling, {}, self._time()
         for name, stamp in files.items():
             seen = self._seen.get(name)
-            if name in self._awaited or (seen and seen.stamp == stamp and not self._needs_archiving(seen)):
+            if name in self._awaited or (seen and seen.stamp == stamp):
                 continue
             if name in before and before[name].stamp == stamp:
                 self._settling[name] = before[name]
-            elif seen and seen.stamp == stamp:  # only its move is left
-                self._settling[name] = _Settling(stamp, now)
             else:
                 self._settling[name] = _Settling(stamp, now + (self._first_wait(stamp) if first else self._stable_for))
 
@@ -96,9 +103,6 @@ class Intake:
         """A file's age counts toward `stableFor`. It is still watched briefly, as a server's clock may be behind."""
         age = max(0, clock.now() - stamp.changed / 1e9)
         return max(self._stable_for - age, min(self._stable_for, _LEAST_WATCH_SECONDS))
-
-    def _needs_archiving(self, seen: Seen) -> bool:
-        return seen.to_archive and self._folder.has_archive
 
     async def _take(self, name: str) -> None:
         if self._outlet.stopping.is_set():
@@ -111,7 +115,7 @@ class Intake:
         try:
             sha256 = await self._folder.sha256(name, stamp)
         except (OSError, TaskError) as error:
-            self._retry_later(name, stamp, "read", error)
+            self._settling[name] = _Settling(stamp, self._retry_time(name, "read", error))
             return
         if sha256 is None:
             return
@@ -120,11 +124,12 @@ class Intake:
         event = f"{self._folder.message_path(name)} {sha256} {stamp.modified}"
         if seen and (seen.stamp.modified, seen.sha256) == (stamp.modified, sha256):
             seen.stamp = stamp  # Not a new version: its owner or mode changed, or the whole folder was copied.
-            await self._finish(name)
+            await self._ledger.save(name)
+            await self._archive(name)
         elif not self._folder.has_archive:
             await self._outlet.send(item, event=event)
             self._seen[name] = Seen(stamp, sha256, awaited=())
-            await self._finish(name)
+            await self._ledger.save(name)
         else:
             await self._slots.acquire()
             # Note it before sending, since a run may end at once. Save it after, or a crash could lose the file.
@@ -139,13 +144,14 @@ class Intake:
             self._tasks.create_task(self._await_runs(name, outcome))
 
     async def _await_runs(self, name: str, outcome: asyncio.Future[bool]) -> None:
-        """The ledger hears only of runs in this process. The outcome covers those on other replicas too."""
+        """The outcome covers runs on replicas that do not share the ledger too."""
         try:
-            if await outcome:
-                self._seen[name].to_archive = True
-                await self._finish(name)
-            else:
+            if not await outcome:
                 log.warning("%s is not archived, because a run failed", self._folder.message_path(name))
+            elif seen := self._seen.get(name):
+                seen.to_archive = True
+                await self._ledger.save(name)
+                await self._archive(name)
         except UnavailableError:
             log.debug("%s is archived later", self._folder.message_path(name))
         finally:
@@ -153,15 +159,15 @@ class Intake:
             self._slots.release()
             self.wake()
 
-    async def _finish(self, name: str) -> None:
-        seen = self._seen[name]
-        await self._ledger.save(name)
+    async def _archive(self, name: str) -> None:
+        if not ((seen := self._seen.get(name)) and seen.to_archive and self._folder.has_archive):
+            return
         try:
-            if self._needs_archiving(seen) and await self._folder.move_to_archive(name, seen.stamp, seen.sha256):
+            if await self._folder.move_to_archive(name, seen.stamp, seen.sha256):
                 await self._ledger.forget([name])
         except (OSError, TaskError) as error:
-            self._retry_later(name, seen.stamp, "archive", error)
+            self._failed_moves[name] = self._retry_time(name, "archive", error)
 
-    def _retry_later(self, name: str, stamp: Stamp, verb: str, error: Exception) -> None:
+    def _retry_time(self, name: str, verb: str, error: Exception) -> float:
         log.error("cannot %s %s, and will try again: %s", verb, self._folder.message_path(name), error)
-        self._settling[name] = _Settling(stamp, self._time() + _RETRY_SECONDS)
+        return self._time() + _RETRY_SECONDS

@@ -108,37 +108,37 @@ class RemoteFolder(WatchedFolder):
         return Versions(present, archived, last)
 
     async def move_to_archive(self, name: str, stamp: Stamp, sha256: str) -> bool:
-        access, path = self._service.access, self._on_server(name)
-        if not (status := await access.status(path)) or _stamp(status) != stamp:
+        access, path, wanted = self._service.access, self._on_server(name), self._in_archive(name)
+        held = posixpath.join(posixpath.dirname(wanted), self.name_in_transit(name, stamp, sha256))
+        if (status := await access.status(path)) and _stamp(status) == stamp:
+            if status.tag:  # the server itself checks the version
+                return await self._move(path, wanted, only=status)
+            await self._move(path, held, only=status)
+        if not (moved := await access.status(held)):
             return False
-        if not (target := await self._move(path, self._in_archive(name), only=status)):
-            return False
-        if status.tag or not (moved := await access.status(target)) or moved == status:
-            return True
-        if moved.size == status.size and await self._sha256(target, moved) == sha256:
-            return True  # on some servers a move sets the time
-        await self._move(target, path)  # an upload came just before the move
-        return False
+        # On some servers a move sets the time.
+        is_same = _stamp(moved) == stamp or (moved.size == stamp.size and await self._sha256(held, moved) == sha256)
+        return await self._move(held, wanted if is_same else path) and is_same
 
-    async def _move(self, path: str, wanted: str, *, only: FileStatus | None = None) -> str | None:
-        """Gives the free name that it took, or None if the file has changed or gone."""
+    async def _move(self, path: str, wanted: str, *, only: FileStatus | None = None) -> bool:
+        """Takes the first free name. False if the file has changed or gone."""
         server, (stem, suffix) = self._service.access.server, posixpath.splitext(wanted)
         target: str | None = None
 
-        async def move() -> str | None:
+        async def move() -> bool:
             nonlocal target
             status = await server.status(path)
             if not status or (only and status != only):
-                return target if target and await server.status(target) else None  # an outage may have hidden the move
+                return bool(target and await server.status(target))  # an outage may have hidden the move
             for each in archived_stems(stem):
                 if not await server.status(each + suffix):
                     await server.move(path, status, target := each + suffix)
                     break
-            return target
+            return True
 
         with suppress(ChangedError):
             return await self._service.access.call(move)
-        return None
+        return False
 
     def _on_server(self, name: str) -> str:
         return self._service.path_of(self.message_path(name))

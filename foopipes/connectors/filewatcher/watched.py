@@ -7,7 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator
 from typing import NamedTuple, Self
 
-from foopipes.api import Versions, clock
+from foopipes.api import Versions, clock, stable_id
 
 
 class Stamp(NamedTuple):
@@ -51,7 +51,14 @@ class WatchedFolder(ABC):
 
     @abstractmethod
     async def move_to_archive(self, name: str, stamp: Stamp, sha256: str) -> bool:
-        """False if the file is no longer as stamped. A newer version stays in the folder, or is put back."""
+        """False if the file is no longer as stamped. A newer version stays in the folder, or is put back.
+
+        An upload may come just before the move, so the file is checked under its `name_in_transit`. Calling this again
+        finishes a move that was cut short there.
+        """
+
+    def name_in_transit(self, name: str, stamp: Stamp, sha256: str) -> str:
+        return f".{stable_id(self.message_path(name), stamp.modified, sha256)}.moving"
 
 
 def archived_stems(stem: str) -> Iterator[str]:
