@@ -83,7 +83,7 @@ from foopipes.core.message import DeadLetter, Envelope, Failure, Message, Reply,
 from foopipes.core.numbers import NUMBER_TYPES, canonical, from_decimal, to_decimal
 from foopipes.core.outages import Outage
 from foopipes.core.outbox import Outbox
-from foopipes.core.packets import letter_or_raw, pack_record, unpack_record
+from foopipes.core.packets import letter_or_raw, pack_record, record_pieces, unpack_record
 from foopipes.core.patterns import Regex
 from foopipes.core.pem import Pem, unescaped
 from foopipes.core.postgres import PostgresEndpoint, postgres_failure
@@ -349,6 +349,7 @@ __all__ = [
     "postgres_failure",
     "read_format",
     "read_whole",
+    "record_pieces",
     "remote_file",
     "require_extra",
     "stable_id",

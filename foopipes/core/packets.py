@@ -25,6 +25,9 @@ class _Record(Struct, array_like=True):
     binary: bool
 
 
+_NO_BYTES, _BYTES_32 = b"\xc4\x00", b"\xc6"
+"""MessagePack's empty `bin 8`, and the mark of a `bin 32`."""
+
 _encode = msgspec.msgpack.Encoder().encode
 _decode = msgspec.msgpack.Decoder(_Record).decode
 
@@ -32,6 +35,12 @@ _decode = msgspec.msgpack.Decoder(_Record).decode
 def pack_record(packet: Packet) -> bytes:
     headers = encode_json(dict(packet.headers)) if packet.headers else None
     return _encode(_Record(packet.id, packet.topic, packet.time, headers, packet.context, packet.body, packet.binary))
+
+
+def record_pieces(packet: Packet) -> tuple[bytes, bytes, bytes]:
+    """`pack_record` with no copy of the body: what comes before it, the body, and what comes after."""
+    before, _, after = pack_record(msgspec.structs.replace(packet, body=b"")).rpartition(_NO_BYTES)
+    return before + _BYTES_32 + len(packet.body).to_bytes(4), packet.body, after
 
 
 def unpack_record(tag: Any, stored: bytes) -> Delivery:

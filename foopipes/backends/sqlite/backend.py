@@ -23,6 +23,7 @@ from foopipes.api import (
     limits,
     new_id,
     pack_record,
+    record_pieces,
     unpack_record,
 )
 from foopipes.backends.sqlite.database import Database
@@ -91,15 +92,20 @@ class SqliteBackend(TransactionalBackend):
     async def write(self, batch: Sequence[Outgoing]) -> list[Exception | None]:
         sent: list[Row] = []
         deferred: list[Row] = []
-        size, now = 0, clock.now()
+        size, now, has_large = 0, clock.now(), False
         for outgoing in batch:
-            record, time = pack_record(outgoing.packet), outgoing.packet.time
+            packet = outgoing.packet
+            record: bytes | tuple[bytes, ...]
+            if len(packet.body) > _LARGE_BYTES and outgoing.defer <= 0:
+                record, length, has_large = record_pieces(packet), packet.size, True
+            else:
+                length = len(record := pack_record(packet))
             for pipeline in outgoing.pipelines:
-                size += len(record)
+                size += length
                 if outgoing.defer > 0:
-                    deferred.append((now + outgoing.defer, pipeline, time, record))
+                    deferred.append((now + outgoing.defer, pipeline, packet.time, record))
                 else:
-                    sent.append((pipeline, time, record))
+                    sent.append((pipeline, packet.time, record))
 
         def committed() -> None:
             self._wake({row[0] for row in sent})
@@ -107,7 +113,7 @@ class SqliteBackend(TransactionalBackend):
                 self._deferred.expect(min(row[0] for row in deferred))
 
         if size:
-            sending: Part = partial(_send_large, sent) if size > _LARGE_BYTES * len(sent) > 0 else (_SEND, sent)
+            sending: Part = partial(_send_large, sent) if has_large else (_SEND, sent)
             await self._database.ordered.add([sending, (_DEFER, deferred)], size, committed)
         return [None if outgoing.pipelines else outgoing.unrouted() for outgoing in batch]
 
@@ -201,12 +207,18 @@ class SqliteBackend(TransactionalBackend):
 
 def _send_large(rows: list[Row], connection: sqlite3.Connection) -> None:
     """SQLite would make two copies of a record that is bound as a parameter."""
-    for pipeline, published, record in rows:
-        sql = _SEND.sql.format(rows="(?, ?, zeroblob(?))")
-        position = connection.execute(sql, (pipeline, published, len(record))).lastrowid
-        assert position is not None
-        with connection.blobopen("messages", "record", position) as blob:
-            blob.write(record)
+    sql = _SEND.sql.format(rows="(?, ?, zeroblob(?))")
+    connection.execute("PRAGMA ignore_check_constraints = ON")  # checking a zeroblob's type makes all its zeros
+    try:
+        for pipeline, published, record in rows:
+            pieces = record if isinstance(record, tuple) else (record,)
+            position = connection.execute(sql, (pipeline, published, sum(map(len, pieces)))).lastrowid
+            assert position is not None
+            with connection.blobopen("messages", "record", position) as blob:
+                for piece in pieces:
+                    blob.write(piece)
+    finally:
+        connection.execute("PRAGMA ignore_check_constraints = OFF")
 
 
 def _are_empty(pipelines: list[str], connection: sqlite3.Connection) -> bool:
