@@ -276,6 +276,8 @@ def _store_source(store: str, written: Written, namespaces: Namespaces) -> PathS
 
 def check_defaults(written: Written, namespaces: Namespaces) -> None:
     """Refuses a default or `?` that a missing field would never reach, since the metadata answers first."""
+    if "?" not in written.text and ":-" not in written.text:
+        return
     for binding in scan(written):
         if isinstance(binding, WrittenExpression):
             for part in binding.code:

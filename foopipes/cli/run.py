@@ -40,7 +40,7 @@ _WAIT_FOR_LOCK = {"command": 30.0, "daemon": 0.5}
 @data_dir_option
 def validate(config: Path, data_dir: Path | None) -> None:
     """Check a config, without contacting any service."""
-    project = daemon.load(config, Secrets(), data_folder(config, data_dir))
+    project = _load(config, Secrets(), data_dir)
     if project.identities.doubts:
         raise ConfigError(project.identities.doubts)
     for warning in project.warnings:
@@ -79,7 +79,7 @@ def run(
     """Run the daemon."""
     secrets = Secrets()
     start_logging(log_level, log_format, secrets)
-    project = daemon.load(config, secrets, data_folder(config, data_dir))
+    project = _load(config, secrets, data_dir)
     for warning in project.warnings:
         log.warning("%s: %s", warning.position, warning.message)
     admin_port = admin_port if admin_port is not None else 0 if until_idle else 5001
@@ -93,6 +93,15 @@ def run(
     sys.exit(code)
 
 
+def _load(config: Path, secrets: Secrets, data_dir: Path | None) -> Project:
+    gc.disable()  # what is loaded lives for good
+    try:
+        return daemon.load(config, secrets, data_folder(config, data_dir))
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
 def _acquire(lock: FolderLock) -> None:
     began = time.monotonic()
     while not lock.try_acquire("daemon"):
@@ -103,7 +112,7 @@ def _acquire(lock: FolderLock) -> None:
 
 
 def _tune_interpreter() -> None:
-    gc.freeze()  # what was loaded lives for good
+    gc.freeze()  # what was started lives for good
     sys.setswitchinterval(0.0005)  # at 5 ms, a busy loop keeps the threads that write to disk waiting
 
 

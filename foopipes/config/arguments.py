@@ -3,7 +3,8 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import cache
-from typing import Any, Generic, TypeVar, Union, cast
+from itertools import chain
+from typing import Any, Generic, TypeGuard, TypeVar, Union, cast
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -11,7 +12,6 @@ from msgspec.structs import replace
 from foopipes.binding import as_text
 from foopipes.binding.each import Each, is_each
 from foopipes.binding.filename import NAME_FORMS
-from foopipes.binding.python.reads import fields_in_code
 from foopipes.binding.template import MUST_BE_CONSTANT, Template, check_defaults, compile_value
 from foopipes.config.convert import ServiceLookup, converter, takes_text
 from foopipes.config.environment import Environment
@@ -205,7 +205,7 @@ class Reader(Struct, frozen=True):
                 self.problems.fail(node.position, f"{key}: {error}")
         if shape.base in self.special:
             return self.special[shape.base](node, key)
-        if isinstance(node, Table) and any(map(is_each, node.entries)):
+        if _is_repeated(node):
             return self._repeated(node, shape, key)
         if shape.base is Union:
             shape = _alternative_for(node, shape)
@@ -216,6 +216,8 @@ class Reader(Struct, frozen=True):
                 self.problems.fail(node.position, f"{key}: {error}")
         member = shape.members[0] if shape.members else ANY
         if isinstance(node, Items) and shape.base in (Any, Sequence):
+            if any(map(_is_repeated, node.items)) and not _takes_list(member):
+                return self._spliced(node, member, key)
             return _list_of(self._values([(item, member, key) for item in node.items]))
         if isinstance(node, Table) and shape.base in (Any, Mapping):
             entries = node.entries.values()
@@ -249,6 +251,14 @@ class Reader(Struct, frozen=True):
             self.problems.fail(entry.key.position, f"{key}: {error}")
         return each.repeat(reader.value(entry.value, member, key))
 
+    def _spliced(self, node: Items, member: Shape, key: str) -> Any:
+        """Where a list cannot hold lists, as that of statements, `each` adds its members to it."""
+        pieces = [item if _is_repeated(item) else Items(item.position, (item,)) for item in node.items]
+        lists = _list_of(self._values([(piece, Shape(Sequence, (member,)), key) for piece in pieces]))
+        if not isinstance(lists, Bound):
+            return [*chain.from_iterable(lists)]
+        return replace(lists, evaluate=lambda item, run: [*chain.from_iterable(lists.evaluate(item, run))])
+
     def _namespaces_at(self, node: Scalar) -> Namespaces:
         return replace(self.namespaces, position=str(node.position))
 
@@ -267,7 +277,8 @@ class Reader(Struct, frozen=True):
         if MENDED in node.raw:
             raise ReportedError
         if shape.base is Code:
-            self.namespaces.reads_fields(fields_in_code(node.raw))
+            if self.namespaces.code is not None:
+                self.namespaces.code.append(node.raw)
             return Code(node.raw, node.position.file, node.position.line + node.block)
         if Mark.CODE in shape.notes:
             return node.raw
@@ -314,6 +325,14 @@ class Reader(Struct, frozen=True):
                 raise BindingError(f"{raw} cannot be the {key}: {error}") from None
 
         return replace(bound, evaluate=evaluate)
+
+
+def _is_repeated(node: Node) -> TypeGuard[Table]:
+    return isinstance(node, Table) and any(map(is_each, node.entries))
+
+
+def _takes_list(shape: Shape) -> bool:
+    return any(map(_takes_list, shape.members)) if shape.base is Union else shape.base in (Any, Sequence)
 
 
 def _alternative_for(node: Node, union: Shape) -> Shape:

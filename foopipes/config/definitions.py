@@ -144,6 +144,7 @@ class Uses(Struct):
     calls_bound_pipeline: bool = False
     reads_event: bool = False
     fields_read: set[str] = set()
+    code: list[str] = []
     needs_fields_read: bool = False
     once: dict[Hashable, str] = {}
     """What only one step may do, and where that step stands."""

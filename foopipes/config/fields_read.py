@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from foopipes.binding.python.reads import fields_in_code
 from foopipes.config.definitions import PipelineDefinition, matching
 from foopipes.config.fingerprint import fingerprint
 
@@ -25,4 +26,7 @@ def _reached_fields(first: PipelineDefinition, pipelines: Sequence[PipelineDefin
         named = [callee for name, _ in uses.calls for callee in matching(pipelines, name)]
         callees = pipelines if uses.calls_bound_pipeline else named
         waiting += [reached.setdefault(callee.id, callee) for callee in callees if callee.id not in reached]
+    for uses in (pipeline.uses for pipeline in reached.values()):
+        while uses.code:
+            uses.fields_read.update(fields_in_code(uses.code.pop()))
     return {name for pipeline in reached.values() for name in pipeline.uses.fields_read}

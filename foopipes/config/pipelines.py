@@ -202,7 +202,7 @@ class PipelineReader(Struct, frozen=True):
             uses.services.add(name)
             return service
 
-        namespaces = replace(self.reader.namespaces, fields_read=uses.fields_read)
+        namespaces = replace(self.reader.namespaces, fields_read=uses.fields_read, code=uses.code)
         reader = replace(self.reader, namespaces=namespaces, find_service=find_service)
         chains = ChainReader(reader, self.registry, self.folder, id_, uses)
         sections = {name: chains.chain(head.node.get(name), name) for name in SECTIONS}

@@ -31,7 +31,10 @@ class Shape(Struct, frozen=True):
     optional: bool = False
 
     def note(self, kind: type[T]) -> T | None:
-        return next((note for note in self.notes if isinstance(note, kind)), None) if self.notes else None
+        for note in self.notes:
+            if isinstance(note, kind):
+                return note
+        return None
 
     def is_a(self, kind: type) -> bool:
         return isinstance(self.base, type) and self.base is not Any and issubclass(self.base, kind)

@@ -77,8 +77,7 @@ class ChainReader(Struct, frozen=True):
         if name in SELECT_NAMES:
             self._check_fields(entries, for_task, task)
         with suppress(ReportedError):
-            options = reader.group(StepOptions, for_options, node.position, "a step")
-            self._check_options(options, address)
+            options = self._options(reader, for_options, node.position, address)
         if task is None or options is None:
             raise ReportedError
         written = {key: as_written(entry.value) for key, entry in entries.items() if key != "else"}
@@ -148,7 +147,12 @@ class ChainReader(Struct, frozen=True):
             if not all(problem.warning for problem in found):
                 raise ReportedError
 
-    def _check_options(self, loaded: Loaded[StepOptions], address: str) -> None:
+    def _options(
+        self, reader: Reader, entries: dict[str, Entry], position: Position, address: str
+    ) -> Loaded[StepOptions]:
+        if not entries:
+            return Loaded(StepOptions(), {}, position, {})
+        loaded = reader.group(StepOptions, entries, position, "a step")
         options, problems = loaded.fixed, self.reader.problems
         if options.else_ is not None and options.if_ is None:
             problems.error(loaded.where("else_"), "'else' needs 'if'")
@@ -175,6 +179,7 @@ class ChainReader(Struct, frozen=True):
                 self.uses.awaits_bound_topic |= options.await_ is BOUND
                 publication = Publication(options.publish, queue, awaited, loaded.where("publish"), address)
                 self.uses.publications.append(publication)
+        return loaded
 
     def _prepare(self, step: Step, ends_chain: bool) -> None:
         for bound in (*step.task.bound.values(), *step.options.bound.values()):

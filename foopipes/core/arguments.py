@@ -94,6 +94,8 @@ class Namespaces(Struct, frozen=True):
     """Likewise, the constants that bindings and code can read."""
     fields_read: set[str] | None = None
     """While a pipeline loads: the names of the fields that it reads."""
+    code: list[str] | None = None
+    """Likewise, its scripts and conditions, whose fields are found only if they are needed."""
     in_key: bool = False
     """Whether the bindings make a key or a name, in which equal numbers must be spelled alike."""
     variables: Mapping[str, Variable] = {}

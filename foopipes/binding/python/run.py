@@ -61,6 +61,11 @@ class ScriptRun:
         return SharedState.of(self._context).cache
 
     @property
+    def failed_items(self) -> int:
+        catch_up()
+        return self._context.record.failed_items
+
+    @property
     def position(self) -> str | None:
         if self._position is not None:
             return self._position or None

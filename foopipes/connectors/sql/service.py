@@ -119,11 +119,12 @@ class SqlService(Service, names="sql"):
             raise
         return rows if rows.names else None
 
-    async def _refuse_rounding(self, fractions: Iterable[tuple[str, str, Any]]) -> None:
+    async def _refuse_rounding(self, fractions: Iterable[tuple[str, str | int, Any]]) -> None:
         for name, field, value in fractions:
             table = await self._catalog.table(name)
-            for column in table.columns if table else ():
-                if column.name.casefold() == field.casefold() and column.kind in ("integer", "decimal"):
+            for place, column in enumerate(table.columns if table else ()):
+                is_meant = column.name.casefold() == field.casefold() if isinstance(field, str) else place == field
+                if is_meant and column.kind in ("integer", "decimal"):
                     column.convert(value)
 
 

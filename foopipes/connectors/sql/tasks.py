@@ -53,6 +53,8 @@ class RunSql(Task, names="sql", default="statement"):
 
     async def run(self, item: Item, run: RunContext) -> Item | Iterator[Item]:
         statements = [self.statement] if isinstance(self.statement, Statement) else self.statement
+        if not statements:  # `each` had no match
+            return item
         try:
             rows = await self.service.run(statements, read_only=bool(run.hold_back))
         except ReadOnlyError:

@@ -155,3 +155,26 @@ async def test_one_zoned_time_is_converted_for_each_time_column_and_for_no_text_
 async def test_a_whole_decimal_is_not_divided_as_an_integer(lite):
     done = await lite.flow('{ sql: "select #{v} / 4 as v" }', '{"v": 10.00}', '{"v": 10}')
     assert done.outputs == [{"v": 2.5}, {"v": 2}]
+
+
+async def test_a_header_and_each_of_its_lines_are_one_transaction(db):
+    db.rows("create table lines_of (id integer, n integer, net decimal(5, 2) not null)")
+    lines = '{ "#{each line, n in lines[*]}": "insert into lines_of values (#{id}, #{n}, #{line})" }'
+    orders = [{"id": n, "lines": lines} for n, lines in enumerate([[1.25, 2.75], [], [1.25, None], [0.005]])]
+    done = await db.flow(f'{{ sql: ["insert into t (id, name) values (#{{id}}, #{{name:-a}})", {lines}] }}', *orders)
+    assert len(done.dead) == 2 and db.rows("select id from t order by id") == ["0", "1"]
+    assert db.rows("select * from lines_of order by n") == ["0|1|1.25", "0|2|2.75"]
+
+
+async def test_no_statements_pass_the_item_on(lite):
+    assert (await lite.flow('{ sql: { "#{each n in all[*]}": "select #{n}" } }', {"all": []})).outputs == [{"all": []}]
+
+
+async def test_then_can_tell_that_a_row_was_set_aside(lite):
+    steps = 'do: [{ select: "$[*]" }], to: [{ upsert: t, key: id }], '
+    steps += "then: [{ sql: delete from t, if: not run.failed_items }]"
+    config = f"{lite.head()}\npipelines: [{{ when: [{{ queue: in }}], continueOnError: true, {steps} }}]"
+    await lite.project.settle(config, [{"id": 1, "name": "a"}, {"id": "bad", "name": "b"}])
+    assert lite.rows("select id from t") == ["1"]
+    await lite.project.settle(config, [{"id": 2, "name": "c"}])
+    assert lite.rows("select id from t") == []

@@ -182,12 +182,22 @@ async def test_a_time_with_a_zone_is_right_as_a_parameter_and_stays_text_as_text
     [
         "insert into v (note, n, price) values (coalesce('a,', #{text}), #{fraction}, 0)",
         "INSERT INTO v (price) VALUES (#{text})",
+        "insert into v values ('a', 1, #{text})",
+        "insert into v (n, price) values (1, #{fraction}), (#{fraction}, 1)",
         "update v set note = #{text}, price = #{text} where n = 0",
     ],
 )
 async def test_a_fraction_that_a_statement_would_round_fails(db, statement):
     db.rows("create table v (note text, n integer, price decimal(5, 2))")
     assert "cannot take" in (await db.query(statement, {"fraction": 5.7, "text": "1.005"})).error
+
+
+async def test_fractions_that_fit_their_places_are_written(db):
+    db.rows("create table v (note text, n integer, price decimal(5, 2))")
+    await db.query(
+        "insert into v values (#{text}, 1, #{price}), (#{text}, 2, #{price})", {"text": "1.005", "price": 1.25}
+    )
+    assert db.rows("select * from v order by n") == ["1.005|1|1.25", "1.005|2|1.25"]
 
 
 async def test_text_is_never_compared_with_a_number_as_zero(db):
