@@ -10,13 +10,22 @@ from foopipes.api import Item, LimitError, RunContext, Selector, TaskError, as_t
 from foopipes.connectors.http import urls
 from foopipes.connectors.http.paging import clues
 from foopipes.connectors.http.paging.options import Paginate
-from foopipes.connectors.http.paging.page import NOTHING, find, has_start, is_true, next_link, reported_errors
+from foopipes.connectors.http.paging.page import (
+    NOTHING,
+    find,
+    has_start,
+    is_true,
+    next_link,
+    reads_body,
+    reported_errors,
+)
 from foopipes.connectors.http.responses import Answer
 
 log = logging.getLogger(__name__)
 
 _WHOLE_NUMBER = re.compile(r"-?[0-9]{1,30}")
 _THROTTLED = re.compile(r"throttl|rate.?limit", re.IGNORECASE)
+_NOTICE = re.compile(r"message|msg|detail|reason|fault|exception", re.IGNORECASE)
 _SHOWN_CHARACTERS = 300
 
 
@@ -43,6 +52,8 @@ class Pager:
         self._first_content = self._last_content = b""
         self._held: list[Answer] = []
         self._errors_are_data = False
+        self._page_fields: set[str] = set()
+        """Those of the first page, if it is an object in which a path found something."""
         self._first_value = self._written_value()
         self._page_or_offset = self._start() if paginate.counter else 0
         self._is_from_zero = self._page_or_offset == 0
@@ -52,6 +63,7 @@ class Pager:
     def check(self, page: Answer) -> None:
         """Fails an answer that reports errors in place of a page, which would otherwise pass for the last one."""
         paginate = self._paginate
+        self._refuse_notice(page)
         if self._errors_are_data or not (errors := reported_errors(page)):
             return
         paths = [paginate.items] if paginate.items else paginate.paths
@@ -60,12 +72,26 @@ class Pager:
         ):
             self._errors_are_data = not paginate.body  # in GraphQL they never are
         elif self._number > 1 or paginate.body or page.item.data.get("ok") is False:
-            shown = self._run.host.secrets.mask(errors)[:_SHOWN_CHARACTERS]
-            raise TaskError(
-                f"the server answered {page.response.status} with an error in place of page {self._number}: {shown}",
-                transient=bool(_THROTTLED.search(errors)),
-                retry_after=page.response.retry_after,
-            )
+            raise self._not_a_page(page, "an error", errors)
+
+    def _refuse_notice(self, page: Answer) -> None:
+        """One such as `{"message": "maintenance"}` has no items and no cursor, as a last page has."""
+        data, items = page.item.data, self._paginate.items
+        if not (isinstance(data, dict) and data) or page.response.status >= 300 or (items and not items.singular):
+            return
+        if self._number == 1:
+            is_page = any(find(page, path) for path in self._paginate.paths if reads_body(path) and path.keys)
+            self._page_fields = set(data) if is_page else set()
+        elif self._page_fields and self._page_fields.isdisjoint(data) and any(map(_NOTICE.search, data)):
+            raise self._not_a_page(page, "a notice", as_text(data))
+
+    def _not_a_page(self, page: Answer, what: str, said: str) -> TaskError:
+        shown = self._run.host.secrets.mask(said)[:_SHOWN_CHARACTERS]
+        return TaskError(
+            f"the server answered {page.response.status} with {what} in place of page {self._number}: {shown}",
+            transient=bool(_THROTTLED.search(said)),
+            retry_after=page.response.retry_after,
+        )
 
     def take(self, page: Answer) -> list[Answer]:
         """The pages to output now. One that repeats an earlier page is held back, and fails if the next repeats too."""

@@ -107,6 +107,8 @@ async def test_pages_are_counted_until_one_is_empty(flow, web, items, last):
         ('cursor: "hits[-1].sort", param: c', [Reply({"hits": [{"id": 1}]})], 1, "last item has no 'sort'"),
         ("page: p, totalPages: pages", [Reply({"n": 1})], 1, "no whole number"),
         ("cursor: c, param: c", [Reply({"c": 1}), Reply({"ok": False, "error": "expired"})], 1, "expired"),
+        ("page: p, items: rows", [Reply({"rows": [1]}), Reply({"message": "maintenance"})], 1, "page 2: {"),
+        ("cursor: c, param: c", [Reply({"rows": [1], "c": 1}), Reply({"message": "maintenance"})], 1, "maintenance"),
         ("page: p, items: rwos", [Reply({"rows": [1]})], 0, "nothing at the path"),
         ("page: p, items: rows", [Reply(b'{"rows": [1]}')], 0, "set `format`"),
         ("next: next", [Reply({"next": {"href": "/2"}})], 1, "one text or number"),
@@ -118,6 +120,15 @@ async def test_paging_that_cannot_end_well_fails(flow, web, paginate, replies, p
     done = await flow(paged(paginate))
     assert said in done.error
     assert len(done.outputs) == pages
+
+
+@pytest.mark.parametrize(
+    ("items", "last"), [("rows", {}), ("rows", {"page": 2}), ('"rows[*]"', {"message": "no more"})]
+)
+async def test_a_last_page_may_leave_its_list_out(flow, web, items, last):
+    web.on("/", Reply({"page": 1, "rows": [1]}), Reply(last))
+    done = await flow(paged(f"page: p, items: {items}"))
+    assert (len(done.outputs), done.dead) == (1, [])
 
 
 @pytest.mark.parametrize("seed", range(5))
