@@ -54,6 +54,11 @@ class Migration:
             for name, d in self._old.services.items()
             if name in new and new[name].fingerprint != d.fingerprint
         }
+        if not any(isinstance(service, Store | QueueService) for service in changed.values()):
+            raise FoopipesError(
+                "the old config has the same queue and stores as the new one, so nothing was moved. Both are read "
+                "with today's variables: if one of them chooses the services, write its old value into the old config"
+            )
         stores = [
             s for name, s in changed.items() if isinstance(s, Store) and _backend_of(new[name].service) is self._target
         ]

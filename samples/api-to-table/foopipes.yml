@@ -22,4 +22,7 @@ pipelines:
       - { upsert: products, key: [id] }
     then:
       # Only after every page has been written. An empty list is likelier a fault than the truth, and deletes nothing.
-      - { sql: "delete from products where seen_by <> #{metadata:runId}", empty: false, aborted: false }
+      - sql: "delete from products where seen_by <> #{metadata:runId}"
+        empty: false
+        aborted: false
+        if: not run.failed_items

@@ -9,6 +9,11 @@ Incremental sync:
   expect:
     stored: [{ key: 1 }, { key: 2 }, { key: since, data: "2025-02-02" }]
 
+Rewinding a cursor:
+  when: [{ invoke: cursor }, { invoke: rewind, data: { to: "2025-01-01" } }, { invoke: cursor }]
+  expect:
+    outputs: [{ since: null }, { to: "2025-01-01" }, { since: "2025-01-01" }]
+
 Mirroring deletions:
   given:
     http:

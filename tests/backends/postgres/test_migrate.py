@@ -111,3 +111,14 @@ def test_a_bound_index_is_copied_once_it_is_written_out_and_nothing_is_copied_tw
     project.config((project.path / "foopipes.yml").read_text() + forget)
     project.cli("invoke", "forget", "--data-dir", "new")
     assert project.cli("migrate", "--from", "old.yml").stdout.endswith(" 0 documents\n")
+
+
+def test_an_old_config_that_a_variable_turns_into_the_new_one_is_refused(project, postgres_url):
+    project.write("dev.yml", "")
+    project.write("prod.yml", f"services: {{ queue: {{ type: postgres, url: '{postgres_url}', group: shop }} }}")
+    project.write("old.yml", project.config('include: ["${STAGE:-dev}.yml"]' + PIPELINES).read_bytes())
+    project.publish("in", {"n": 1})
+    project.env["STAGE"] = "prod"
+    assert "write its old value" in project.cli("migrate", "--from", "old.yml", code=1).stderr
+    project.write("old.yml", "include: [dev.yml]" + PIPELINES)
+    assert "migrated 1 message" in project.cli("migrate", "--from", "old.yml").stdout
