@@ -365,7 +365,7 @@ class Waiting(TypedDict):
 
 
 class QueueRow(Waiting):
-    """If `uncounted`, a broker that it reads is down, and may hold more."""
+    """If `uncounted`, a broker may hold more: it is down, or it is a stream and the pipeline is disabled."""
 
     pipeline: str
     state: Literal["active", "paused", "disabled", "removed"]

@@ -222,6 +222,9 @@ def parse_source(written: Written, namespaces: Namespaces, shown: str) -> PathSo
     variable = namespaces.variables.get(first[1]) if first else None
     of_data = namespace in (None, "data", "event")
     warning = CaseWarning(shown, namespaces.position) if of_data else None
+    for name in namespaces.dotted_fields if of_data and not variable else ():
+        if re.match(rf"\s*(?:\$\.)?{re.escape(name)}\s*(?:$|[.\[])", rest.text):
+            raise ArgumentError(f"the join's topic {name!r} is one field, so write it as $['{name}']")
 
     def selector(path: Path) -> Selector:
         root = variable_root(variable, path) if variable else namespace_root(namespace, path, namespaces)

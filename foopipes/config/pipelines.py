@@ -127,6 +127,8 @@ class PipelineReader(Struct, frozen=True):
 
     def _gathering(self, node: Table, triggers: Sequence[When]) -> Gathering | None:
         sources = [None if when.existing_queue else when.topic or when.service.name for when in triggers]
+        if len(triggers) < len(members(node.get("when"))):  # one is wrong, and has been reported
+            sources.append(None)
         queues = {when.service for when in triggers if isinstance(when.service, QueueService)}
 
         def matches(pattern: str, topic: str) -> bool:
@@ -202,7 +204,8 @@ class PipelineReader(Struct, frozen=True):
             uses.services.add(name)
             return service
 
-        namespaces = replace(self.reader.namespaces, fields_read=uses.fields_read, code=uses.code)
+        dotted = tuple(side for side in head.gathering.sides if "." in side) if head.gathering else ()
+        namespaces = replace(self.reader.namespaces, fields_read=uses.fields_read, code=uses.code, dotted_fields=dotted)
         reader = replace(self.reader, namespaces=namespaces, find_service=find_service)
         chains = ChainReader(reader, self.registry, self.folder, id_, uses)
         sections = {name: chains.chain(head.node.get(name), name) for name in SECTIONS}

@@ -96,6 +96,8 @@ class Namespaces(Struct, frozen=True):
     """While a pipeline loads: the names of the fields that it reads."""
     code: list[str] | None = None
     """Likewise, its scripts and conditions, whose fields are found only if they are needed."""
+    dotted_fields: tuple[str, ...] = ()
+    """Fields that the data is known to have, and that a path would take for several: the topics of a join."""
     in_key: bool = False
     """Whether the bindings make a key or a name, in which equal numbers must be spelled alike."""
     variables: Mapping[str, Variable] = {}

@@ -177,7 +177,7 @@ class Broker(Sink):
 
     @abstractmethod
     async def backlogs(self) -> list[Backlog]:
-        """Of every pipeline that has one, removed pipelines too."""
+        """Of every pipeline that has one. A backend tells of removed pipelines too."""
 
     @abstractmethod
     async def is_empty(self, pipelines: Collection[str]) -> bool:

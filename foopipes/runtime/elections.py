@@ -5,6 +5,7 @@ which would then race each other for the same groups and keys.
 """
 
 import asyncio
+import logging
 from collections import defaultdict
 from collections.abc import AsyncIterator, Collection, Mapping
 from contextlib import asynccontextmanager
@@ -13,6 +14,8 @@ from foopipes.core.queue import QueueService
 from foopipes.core.supervisor import Supervisor
 from foopipes.core.waiting import ends_before
 from foopipes.runtime.router import Router, Subscriptions
+
+log = logging.getLogger(__name__)
 
 _LOOK_SECONDS = 1
 _LOOKS_AT_AN_OUTAGE = 10
@@ -57,6 +60,8 @@ class Election:
                     self.may_read.clear()
                     self.must_stand_by.set()
                     continue
+                if not self.may_read.is_set():
+                    log.info("this replica now reads the brokers of %r", self._lock)
                 self.must_stand_by.clear()
                 self.may_read.set()
                 if not self._is_cut_off:

@@ -2,8 +2,8 @@
 
 import asyncio
 import logging
-from collections.abc import Sequence
-from contextlib import AbstractAsyncContextManager
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
 
 from foopipes.core import clock
 from foopipes.core.backend import Lease
@@ -103,9 +103,13 @@ class RunningTrigger(Outlet):
         keep = self.trigger.failed_calls != "answered"
         return await self._environment.call(pipeline, self._message(item, event), outputs=outputs, keep=keep)
 
-    def lease(self) -> AbstractAsyncContextManager[Lease | None]:
+    @asynccontextmanager
+    async def lease(self) -> AsyncIterator[Lease | None]:
         self._environment.without_letter.clear()  # another replica may have ticked
-        return self._router.direct.lease(self.trigger.name, wait=not self.once)
+        async with self._router.direct.lease(self.trigger.name, wait=not self.once) as lease:
+            if lease and self._router.has_peers:
+                log.info("this replica now serves the trigger %r", self.trigger.name)
+            yield lease
 
     def _message(self, item: Item, event: str | None) -> Message:
         name = self.trigger.name

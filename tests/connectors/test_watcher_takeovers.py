@@ -93,7 +93,7 @@ def test_replicas_that_watch_by_turns_send_each_file_once(far, postgres_url):  #
         far.put(f"in/{number}", b"%d" % number)
         watching = standing_by
     wait_until(lambda: 2 in far.project.lines("out"))
-    assert watching.stop() == 0
+    assert watching.stop() == 0 and "this replica now serves the trigger 'inbox'" in watching.log
     run_as(far.project, "c")
     assert far.project.lines("out") == [0, 1, 2]
 

@@ -94,8 +94,10 @@ class NameChecker:
         problem = None
         if event.topic is not None and self._check_known(event, "service", self._services(QueueService), "queue"):
             if not subscribers(project, event):
-                topics = [when.topic for pipeline in project.enabled for when in pipeline.triggers if when.topic]
-                problem = f"no pipeline subscribes to the topic {event.topic!r}{did_you_mean(event.topic, topics)}"
+                topics = {w.topic: w.service.name for each in project.enabled for w in each.triggers if w.topic}
+                other = topics.get(event.topic)
+                hint = f" on that service; write `service: {other}`" if other else did_you_mean(event.topic, topics)
+                problem = f"no pipeline subscribes to the topic {event.topic!r}{hint}"
         elif event.webhook is not None and not any(isinstance(trigger, HttpListener) for trigger in used):
             problem = "no pipeline has an httplistener in its `when`"
         elif event.drop is not None and not watchers(project, event.drop):

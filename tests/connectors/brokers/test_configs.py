@@ -1,5 +1,6 @@
 """What needs no server."""
 
+import re
 import sys
 
 import pytest
@@ -111,3 +112,33 @@ def test_a_packet_comes_back_as_it_was_unless_its_body_was_changed(body, is_bina
     (record := to_record(packet)).body = body + b" "
     changed = to_delivery(record, None, 0)
     assert changed.foreign and changed.packet.context is None
+
+
+JOIN = reading("shop.orders", "shop.paid") + ', join: { by: { shop.orders: "#{id}", shop.paid: "#{id}" }, within: 1m }'
+
+
+@pytest.mark.parametrize(
+    "step", ['log: "#{shop.orders.id?}"', "select: $.shop.orders", 'log: "#{data:shop.orders[0]}"']
+)
+def test_a_joins_topic_is_not_taken_for_a_path(project, step):
+    [problem] = project.problems(config("nats", f"{JOIN}, do: [{{ {step} }}]"))
+    assert "write it as $['shop.orders']" in problem
+    project.load(config("nats", f"""{JOIN}, do: [{{ log: "#{{$['shop.orders'].id}} #{{shop.orders_total?}}" }}]"""))
+
+
+def test_a_wrong_trigger_is_not_blamed_on_the_join(project):
+    [problem] = project.problems(config("nats", JOIN.replace("bus", "buss", 1)))
+    assert "buss" in problem
+
+
+def test_a_disabled_pipelines_stream_is_shown_as_uncounted_and_is_not_purged(project):
+    project.config(config("nats", f"id: p, disabled: true, {reading('a')}").replace("//host", "//127.0.0.1:1"))
+    assert re.search(r"p +disabled +0\+", project.cli("queues").stdout)
+    assert "stays in the broker 'bus'" in project.cli("queues", "purge", "p", code=1).stderr
+
+
+def test_a_config_test_that_leaves_out_the_service_is_told_which(project):
+    project.config(config("nats", reading("a")))
+    project.write("a.test.yml", "cases: [{ name: a, when: [{ topic: a }], expect: { status: completed } }]")
+    done = project.cli("test", code=None)
+    assert "write `service: bus`" in done.stdout + done.stderr
