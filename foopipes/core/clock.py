@@ -5,12 +5,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
 
-_source: Callable[[], float] = time.time
-
-
-def now() -> float:
-    """Seconds since the epoch."""
-    return _source()
+now: Callable[[], float] = time.time
+"""Seconds since the epoch. Call it as `clock.now()`, since it may be replaced."""
 
 
 def iso(seconds: float) -> str:
@@ -20,9 +16,9 @@ def iso(seconds: float) -> str:
 
 @contextmanager
 def replaced(source: Callable[[], float]) -> Iterator[None]:
-    global _source
-    previous, _source = _source, source
+    global now
+    previous, now = now, source
     try:
         yield
     finally:
-        _source = previous
+        now = previous

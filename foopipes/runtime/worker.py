@@ -33,7 +33,8 @@ from foopipes.runtime.turns import Bursts, Lanes
 MOST_WAITING = 10_000
 _BROKER_PREFETCH = 2000
 _SETTLING_SECONDS = 1.0
-_TIME_SLICE_SECONDS = 0.1
+# Short, so that a batch of writes is on its way while the next is being made.
+_TIME_SLICE_SECONDS = 0.004
 
 
 class Worker:
@@ -300,8 +301,6 @@ class Worker:
             while not task.cancelling() and len(copy_context()) <= 1:
                 if job is None and self._may_start:
                     self._begin(job := self._ready.popleft(), task)
-                    if not self._room.is_set():
-                        self._ask_for_more()
                 if job is None:
                     if self.paused or not self._room.is_set():
                         self.wake()
@@ -318,6 +317,8 @@ class Worker:
                     if not self._needs_tasks:
                         self._needs_tasks = True
                         self.wake()
+                    elif not self._room.is_set():
+                        self._ask_for_more()
                     await executor.finish(pipeline, job, rest, turn)
                 job = None
         finally:

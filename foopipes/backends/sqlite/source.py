@@ -16,6 +16,11 @@ from foopipes.backends.sqlite.transaction import Effect, Statement
 log = logging.getLogger(__name__)
 
 FORGET = Statement("messages", Effect.TIDIES, "DELETE FROM messages WHERE position IN (VALUES {rows})")
+_FORGET_LISTED = Statement(
+    "messages",
+    Effect.TIDIES,
+    "DELETE FROM messages WHERE position IN (SELECT value FROM (VALUES {rows}), json_each(column1))",
+)
 
 # A page grows with what its pipeline takes at once, so that hundreds of pipelines do not each hold a large one.
 _FEWEST_ROWS, _MOST_ROWS = 256, 1024
@@ -24,7 +29,7 @@ _PAGE_BYTES = 4 * limits.MIB
 # A page comes back as one row, for the reason given in transaction.py. Large records are fetched one by one.
 _LARGE = _PAGE_BYTES // _MOST_ROWS
 _PAGE = f"""
-    SELECT group_concat(position), group_concat(size), group_concat(digits, '') FROM (
+    SELECT group_concat(position), group_concat(size), CAST(group_concat(digits, '') AS BLOB) FROM (
         SELECT position, length(record) AS size, CASE WHEN length(record) < {_LARGE} THEN hex(record) END AS digits
         FROM messages WHERE pipeline = ? AND position > ? ORDER BY position LIMIT ?)"""
 
@@ -53,16 +58,16 @@ class Acknowledgements:
 
     def __init__(self, lane: Lane) -> None:
         self._lane = lane
-        self._positions: list[tuple[int]] = []
+        self._positions: list[int] = []
 
     def add(self, position: int) -> None:
         if not self._positions:
             asyncio.get_running_loop().call_soon(self.write)
-        self._positions.append((position,))
+        self._positions.append(position)
 
     def write(self) -> None:
         if self._positions:
-            self._lane.write(FORGET, self._positions).add_done_callback(_note_failure)
+            self._lane.write(_FORGET_LISTED, [(json.dumps(self._positions),)]).add_done_callback(_note_failure)
             self._positions = []
 
     async def flush(self) -> None:

@@ -10,11 +10,12 @@ from datetime import date, datetime, timedelta
 from decimal import Decimal
 from functools import partial
 from pathlib import Path
+from types import NoneType
 from typing import Any
 
 import asyncpg
 
-from foopipes.api import FoopipesError, PostgresEndpoint, Statement, decode_json, postgres_failure
+from foopipes.api import FoopipesError, PostgresEndpoint, Statement, decode_json, dump_json, postgres_failure
 from foopipes.connectors.sql.columns import Column, Kind, Table
 from foopipes.connectors.sql.connection import Connection, Database, Parameter, ReadOnlyError, Write, parts_of, quoted
 from foopipes.connectors.sql.results import Conversion, Rows, instant_text, to_json_value
@@ -142,10 +143,10 @@ class _Postgres(Connection):
         sql = (
             f"insert into {write.table.sql_name} ({self._names(write.columns)})"
             f" select {', '.join(f'c{n}::{column.sql_type}' for n, column in numbered)}"
-            f" from unnest({', '.join(f'${n}::text[]' for n, _ in numbered)})"
+            f" from rows from ({', '.join(f'json_array_elements_text(${n}::json)' for n, _ in numbered)})"
             f" as given ({', '.join(f'c{n}' for n, _ in numbered)}){ending}"
         )
-        await self._connection.execute(sql, *map(_texts, zip(*rows, strict=True)))
+        await self._connection.execute(sql, *map(_json_array, zip(*rows, strict=True)))
 
     def _placeholder(self, number: int, column: Column) -> str:
         return f"(${number}::text::{column.sql_type})"
@@ -181,8 +182,10 @@ def _column(name: str, type_name: str, is_array: bool, sql_type: str, modifier: 
     return Column(name, "array", sql_type, None, is_required, column) if is_array else column
 
 
-def _texts(values: Sequence[Any]) -> list[str | None]:
-    return list(map(str if {str, int, Decimal}.issuperset(map(type, values)) else _text, values))
+def _json_array(values: Sequence[Any]) -> str:
+    """The driver takes several times as long to encode an array of the server's own."""
+    is_plain = {str, int, Decimal, NoneType}.issuperset(map(type, values))
+    return dump_json(values if is_plain else list(map(_text, values))).decode()
 
 
 def _text(value: Any) -> str | None:

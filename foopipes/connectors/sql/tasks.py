@@ -1,6 +1,6 @@
 """The tasks `sql`, `upsert` and `insert`."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Annotated, Any
 
 from foopipes.api import (
@@ -87,7 +87,7 @@ class _WriteRows(Task, default="table"):
         return item
 
 
-def _rows_in(data: Any) -> Sequence[Mapping[str, Any]]:
+def _rows_in(data: Any) -> Sequence[dict[str, Any]]:
     if type(data) is dict:
         return (data,)
     if type(data) is not list or not all(type(row) is dict for row in data):

@@ -1,7 +1,7 @@
 """Writes items to tables. Those that wait together share a transaction and, where they are alike, a statement."""
 
 import asyncio
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from functools import partial
 from itertools import pairwise
 from typing import Any
@@ -23,7 +23,7 @@ class TableWrite(Struct, frozen=True):
 
     table: str
     key: Sequence[str]
-    rows: Sequence[Mapping[str, Any]]
+    rows: Sequence[dict[str, Any]]
 
 
 class Shape:
@@ -41,30 +41,30 @@ class Shape:
             raise TaskError(f"the table {table.sql_name} has no primary key or unique index on just {', '.join(key)}")
         self._key_places = [self.columns.index(column) for column in self.key]
 
-    def statements(self, rows: Sequence[Mapping[str, Any]]) -> list[Write]:
+    def statements(self, rows: Sequence[dict[str, Any]]) -> list[Write]:
         """A key that comes again starts a new statement, as PostgreSQL demands."""
-        given = zip(*(row.values() for row in rows), strict=True)
+        given = zip(*map(dict.values, rows), strict=True)
         values = [column.convert_all(each) for column, each in zip(self.columns, given, strict=True)]
         keys = [values[place] for place in self._key_places]
         for column, each in zip(self.key, keys, strict=True):
             if None in each:
                 raise TaskError(f"the key's field {column.name!r} is empty")
         converted = list(zip(*values, strict=True))
-        starts = [0, *_repeats(list(map(repr, zip(*keys, strict=True)))), len(rows)]
+        starts = [0, *_repeats(list(zip(*(map(repr, each) for each in keys), strict=True))), len(rows)]
         return [Write(self.table, self.columns, self.key, converted[start:end]) for start, end in pairwise(starts)]
 
 
-def _repeats(keys: Sequence[str]) -> Iterator[int]:
+def _repeats(keys: Sequence[Hashable]) -> Iterator[int]:
     """Where to cut them, so that no part has one twice."""
-    seen = set[str]()
-    for number, key in enumerate(keys):
+    seen = set[Hashable]()
+    for number, key in enumerate(keys if len(set(keys)) < len(keys) else ()):
         if key in seen:
             seen.clear()
             yield number
         seen.add(key)
 
 
-_AlikeRows = tuple[Shape, list[Mapping[str, Any]]]
+_AlikeRows = tuple[Shape, list[dict[str, Any]]]
 
 
 class Writer:
