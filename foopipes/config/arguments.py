@@ -99,7 +99,14 @@ def _mapping_of(names: list[Any], values: list[Any]) -> Any:
         both = [(_evaluator(name), _evaluator(value)) for name, value in zip(names, values, strict=True)]
         return Bound(lambda item, run: {name_of(item, run): value_of(item, run) for name_of, value_of in both}, reads)
     pairs = [(name, _evaluator(value)) for name, value in zip(names, values, strict=True)]
-    return Bound(lambda item, run: {name: value_of(item, run) for name, value_of in pairs}, reads)
+
+    def evaluate(item: Item, run: RunContext) -> dict[str, Any]:
+        mapping = {}
+        for name, value_of in pairs:  # a comprehension costs a call and a closure
+            mapping[name] = value_of(item, run)
+        return mapping
+
+    return Bound(evaluate, reads)
 
 
 @cache

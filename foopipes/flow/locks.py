@@ -67,7 +67,7 @@ class KeyLocks:
         return waiting
 
     def release(self, owner: Node) -> None:
-        for request in self._by_owner.pop(owner, {}).values():
+        for request in self._by_owner.pop(owner).values() if owner in self._by_owner else ():
             line = self._lines[request.key]
             line.remove(request)
             if not line:

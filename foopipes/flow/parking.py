@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
+from contextvars import Context
 from time import perf_counter
 from typing import Any
 
@@ -23,6 +24,8 @@ class ParkedRun(Struct, eq=False):
     """Called once every write is durable, unless `on_unparked` was."""
     on_unparked: Callable[["ParkedRun"], None]
     """Must start a task that calls `hand_over`."""
+    context: Context
+    """For its callbacks, which would otherwise each keep a copy of the current one."""
     _is_parked: bool = True
     _task: asyncio.Task[Any] | None = None
     _cancellations: int = 0
@@ -39,7 +42,7 @@ class ParkedRun(Struct, eq=False):
                 run.counts[step.counters + SECONDS] += perf_counter() - self._waiting_since
             elif not write.done():
                 run.record.waiting[0], self._waiting_since = (step.info, clock.now()), perf_counter()
-                write.add_done_callback(self.follow_writes)
+                write.add_done_callback(self.follow_writes, context=self.context)
                 return
             if write.cancelled() or write.exception():
                 self._unpark()

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable
+from contextvars import Context
 from typing import cast
 
 from foopipes.core.logs import current_run
@@ -31,6 +32,7 @@ class Executor:
         self._on_ended = on_ended
         self._wake = wake
         self._is_wake_due = False
+        self._parking = self._after_landing, self._unpark, Context()
         self._order = WriteOrder(environment.host.data.path)
 
     def start(self, pipeline: CompiledPipeline, job: Job) -> Awaitable[None] | None:
@@ -49,7 +51,7 @@ class Executor:
         if (writes := run.pending.writes) is None:
             self._complete(run)
         else:
-            self._running[job] = run.task = parked = ParkedRun(run, writes, self._after_landing, self._unpark)
+            self._running[job] = run.task = parked = ParkedRun(run, writes, *self._parking)
             job.free_message()
             parked.follow_writes()
         return None

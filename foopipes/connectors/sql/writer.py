@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Hashable, Iterator, Sequence
 from functools import partial
-from itertools import pairwise
+from itertools import chain, groupby, islice, pairwise
 from typing import Any
 
 from msgspec import Struct
@@ -111,16 +111,17 @@ class Writer:
     async def _by_shape(self, batch: list[TableWrite]) -> list[_AlikeRows]:
         """Rows for one table keep their order."""
         groups, latest, shapes = list[_AlikeRows](), dict[str, _AlikeRows](), dict[tuple[Any, ...], Shape]()
-        for write in batch:
-            for row in write.rows:
-                if not (shape := shapes.get(form := (write.table, *write.key, None, *row))):
-                    if not (table := await self._catalog.table(write.table)):
-                        raise TaskError(f"there is no table {write.table!r}")
-                    shape = shapes[form] = Shape(table, list(row), write.key)
-                if not (group := latest.get(shape.table.sql_name)) or group[0] is not shape:
-                    group = latest[shape.table.sql_name] = shape, []
-                    groups.append(group)
-                group[1].append(row)
+        forms = [(write.table, write.key, tuple(row)) for write in batch for row in write.rows]
+        rows = chain.from_iterable([write.rows for write in batch])
+        for (name, key, fields), alike in groupby(forms):
+            if not (shape := shapes.get(form := (name, tuple(key), fields))):
+                if not (table := await self._catalog.table(name)):
+                    raise TaskError(f"there is no table {name!r}")
+                shape = shapes[form] = Shape(table, fields, key)
+            if not (group := latest.get(shape.table.sql_name)) or group[0] is not shape:
+                group = latest[shape.table.sql_name] = shape, []
+                groups.append(group)
+            group[1].extend(islice(rows, len(list(alike))))
         return groups
 
 
