@@ -167,9 +167,8 @@ class Reader(Struct, frozen=True):
         if rest:
             nodes[rest.name] = Table(position, {key: entry for key, entry in entries.items() if key not in by_key})
         values, failed = {}, bool(hints)
-        for name, declared in fields.items():
-            if name not in nodes and name not in always_read:
-                continue
+        for name in filter(always_read.union(nodes).__contains__, fields):
+            declared = fields[name]
             try:
                 if (value := self._field(declared, nodes.get(name))) is not MISSING:
                     values[name] = value
@@ -291,9 +290,8 @@ class Reader(Struct, frozen=True):
             return node.raw
         if shape is ANY and not self.secret and "{" not in node.raw:  # aliases can make millions of these
             return as_written(node)
-        convert = converter(shape, self.find_service)
         if is_null(node):
-            return convert(None)
+            return converter(shape, self.find_service)(None)
         written = self.environment.substitute(node.raw)
         if has_binding := "#{" in written.text:
             check_defaults(written, self.namespaces)
@@ -304,8 +302,11 @@ class Reader(Struct, frozen=True):
         value = self._resolved_at_load(
             compile_value(written, self._namespaces_at(node)) if has_binding else written.text, written
         )
+        if isinstance(value, Bound) and shape.base is Any:
+            return value
+        convert = converter(shape, self.find_service)
         if isinstance(value, Bound):
-            return value if shape.base is Any else self._converted(value, convert, key, node.raw)
+            return self._converted(value, convert, key, node.raw)
         textual = takes_text(shape.members[0] if shape.base is Sequence else shape)
         return convert(resolve(value) if node.plain and type(value) is str and not textual else value)
 

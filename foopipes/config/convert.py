@@ -48,11 +48,11 @@ def converter(shape: Shape, find_service: ServiceLookup) -> Converter:
 
 
 def _converter(shape: Shape, find_service: ServiceLookup) -> Converter:
-    bounds = tuple(note for note in shape.notes if not isinstance(note, _OWN_NOTES))
     if custom := shape.note(Convert):
         return custom.function
     if shape.base is Any:
         return lambda value: value
+    bounds = tuple([note for note in shape.notes if not isinstance(note, _OWN_NOTES)])
     if shape.base is str and not bounds:
         return as_text
     if shape.base is Literal:

@@ -182,7 +182,8 @@ def with_else_steps(steps: Sequence[Step]) -> Iterator[Step]:
     """The steps with their `else` steps, in written order."""
     for step in steps:
         yield step
-        yield from with_else_steps(step.options.fixed.else_ or ())
+        if step.options.fixed.else_:
+            yield from with_else_steps(step.options.fixed.else_)
 
 
 def every_step(steps: Sequence[Step]) -> Iterator[Step]:

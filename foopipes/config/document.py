@@ -125,6 +125,9 @@ def _mistakes_behind(
 def _compose(text: str, lines: _Lines, problems: Problems, scalars: list[tuple[int, int]]) -> Node | None:
     tree = TreeBuilder(problems)
     for event in yaml.parse(text, _Loader):
+        if isinstance(event, yaml.CollectionEndEvent):
+            tree.end()
+            continue
         assert event.start_mark and event.end_mark
         start = event.start_mark.index
         tag = getattr(event, "tag", None)
@@ -140,6 +143,4 @@ def _compose(text: str, lines: _Lines, problems: Problems, scalars: list[tuple[i
         elif isinstance(event, yaml.CollectionStartEvent):
             mapping = isinstance(event, yaml.MappingStartEvent)
             tree.begin(lines.position(start), mapping=mapping, flow=bool(event.flow_style), anchor=event.anchor)
-        elif isinstance(event, yaml.CollectionEndEvent):
-            tree.end()
     return tree.root

@@ -5,7 +5,7 @@ from typing import Any
 
 from yaml.representer import BaseRepresenter, Representer, SafeRepresenter
 
-from foopipes.config.nodes import Items, Node, Scalar, is_null
+from foopipes.config.nodes import Items, Node, Scalar
 from foopipes.core.limits import MAX_INTEGER_DIGITS
 from foopipes.core.numbers import Exact, number_from_text
 
@@ -22,6 +22,8 @@ def resolve(text: str) -> Any:
     """What JSON cannot hold, such as `.inf`, stays text. So does a number with a leading zero."""
     if text in _WORDS:
         return _WORDS[text]
+    if text[:1].isalpha():
+        return text
     if _INTEGER.fullmatch(text):
         return int(text, 0) if len(text.lstrip("+-")) <= MAX_INTEGER_DIGITS else text
     if _FLOAT.fullmatch(text) and (number := number_from_text(text)) is not None:
@@ -41,7 +43,7 @@ Representer.add_multi_representer(Exact, _represent_exact)
 def as_written(node: Node) -> Any:
     """With nothing substituted."""
     if isinstance(node, Scalar):
-        return None if is_null(node) else resolve(node.raw) if node.plain else node.raw
+        return (resolve(node.raw) if node.raw else None) if node.plain else node.raw
     if isinstance(node, Items):
         return [as_written(item) for item in node.items]
     return {key: as_written(entry.value) for key, entry in node.entries.items()}

@@ -35,6 +35,7 @@ T = TypeVar("T")
 _OPTIONS = {field.keys[0]: name for name, field in fields_of(StepOptions).items()}
 # `select` and `module` take any key, and would take `keepresult` for a field.
 _OPTIONS_BY_LOWER = {key.lower(): key for key in _OPTIONS if not key.islower()}
+_IN_TO = re.compile(r"to\.\d+")
 _ONLY_RESHAPING = (*SELECT_NAMES, "where", "text", "dedupe", "throttle")
 
 
@@ -61,18 +62,19 @@ class ChainReader(Struct, frozen=True):
         name, entries = self._task_entries(node)
         declaration = self.registry.tasks[name]
         reader = replace(self.reader, special={Chain: lambda steps, key: self.chain(steps, f"{address}.{key}")})
-        for_options = {
-            k: e for k, e in entries.items() if k in _OPTIONS and _OPTIONS[k] not in declaration.own_arguments
-        }
-        for_task = {key: entry for key, entry in entries.items() if key not in for_options}
+        for_options, for_task = {}, {}
+        for key, entry in entries.items():
+            if key in _OPTIONS and _OPTIONS[key] not in declaration.own_arguments:
+                for_options[key] = entry
+            elif (option := _OPTIONS_BY_LOWER.get(key.lower(), key)) != key:
+                self.reader.problems.fail(entry.key.position, f"{key!r} is spelled {option!r}")
+            else:
+                for_task[key] = entry
         if "publish" in for_options and "await" in for_task:
             for_options["await"] = for_task["await"]
-        for key in for_task:
-            if (option := _OPTIONS_BY_LOWER.get(key.lower(), key)) != key:
-                self.reader.problems.fail(for_task[key].key.position, f"{key!r} is spelled {option!r}")
         options = task = None
         with suppress(ReportedError):
-            others = [*_OPTIONS, *(self.registry.tasks if name == "publish" else ())]
+            others = [*_OPTIONS, *self.registry.tasks] if name == "publish" else _OPTIONS
             task = reader.group(declaration, for_task, node.position, f"the task {name!r}", others)
         if name in SELECT_NAMES:
             self._check_fields(entries, for_task, task)
@@ -83,7 +85,7 @@ class ChainReader(Struct, frozen=True):
         written = {key: as_written(entry.value) for key, entry in entries.items() if key != "else"}
         step = Step(name, address, node.position, task, options, written=written)
         self._prepare(step, ends_chain)
-        if name in _ONLY_RESHAPING and re.fullmatch(r"to\.\d+", address) and not {"publish", "otherwise"} & {*entries}:
+        if name in _ONLY_RESHAPING and _IN_TO.fullmatch(address) and not {"publish", "otherwise"} & {*entries}:
             message = f"{name!r} has no effect in `to`, where no task sees another's output; move it to `do`"
             self.reader.problems.warn(node.position, message)
         if "parallel" in options.given and task.fixed.one_output:
@@ -105,7 +107,9 @@ class ChainReader(Struct, frozen=True):
         if next(iter(entries), None) == "task":
             problems.fail(entries["task"].key.position, "task: it is empty")
         naming = [key for key in entries if key.lower() in self.registry.tasks]
-        key = min(naming, key=lambda key: (key.lower() == "publish", self.registry.gives_way(key)), default=None)
+        if len(naming) > 1:
+            naming.sort(key=lambda key: (key.lower() == "publish", self.registry.gives_way(key)))
+        key = naming[0] if naming else None
         if key is None or self._follows_a_typo(key, node):
             unknown = next((e.key for k, e in entries.items() if k not in _OPTIONS and not k.startswith("x-")), None)
             if unknown is None:

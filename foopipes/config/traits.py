@@ -4,6 +4,7 @@ import hashlib
 import json
 import re
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 
 from msgspec import Struct
 
@@ -12,6 +13,7 @@ from foopipes.config.scalars import as_written
 from foopipes.core.ids import stable_id
 
 _DIGEST_LENGTH = 12
+_dumps = json.JSONEncoder(check_circular=False).encode
 
 
 class Traits(Struct, frozen=True):
@@ -82,9 +84,14 @@ def _marks(step: object) -> Iterator[str]:
         yield _digest(step)
         key, value = next(iter(step.items()))
         if value is not None and key != "task":
-            yield _digest([key, value])
+            yield _first_key_digest(key, value) if type(value) is str else _digest([key, value])
+
+
+@lru_cache(maxsize=256)  # many steps start alike
+def _first_key_digest(key: str, value: str) -> str:
+    return _digest([key, value])
 
 
 def _digest(value: object) -> str:
     """Stored ids are made from this, so it must never change. 1.50 and 1.5 give the same digest."""
-    return hashlib.sha256(json.dumps([value]).encode()).hexdigest()[:_DIGEST_LENGTH]
+    return hashlib.sha256(_dumps([value]).encode()).hexdigest()[:_DIGEST_LENGTH]

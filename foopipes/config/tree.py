@@ -69,8 +69,9 @@ class TreeBuilder:
         if anchor:
             self._anchors[anchor] = node, size, height
         if self._open:
-            self._open[-1].children.append(node)
-            self._open[-1].height = max(self._open[-1].height, height + 1)
+            (parent := self._open[-1]).children.append(node)
+            if height >= parent.height:
+                parent.height = height + 1
         elif self.root is None:
             self.root = node
         else:
@@ -85,7 +86,7 @@ class TreeBuilder:
             elif key.plain and key.raw == "<<":
                 self._merge(value, merged)
             else:
-                entry = self._spaced(key, value) if closed.flow else Entry(key, value)
+                entry = self._spaced(key, value) if closed.flow and ":" in key.raw else Entry(key, value)
                 if isinstance(value, Scalar) and value.plain and _WORD_AND_COMMA.fullmatch(value.raw):
                     self._problems.warn(value.position, f"the comma is read as part of {value.raw[:60]!r}: {COMMA}")
                 if (first := own.setdefault(entry.key.raw, entry)) is not entry:

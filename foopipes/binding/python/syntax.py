@@ -38,7 +38,8 @@ def parse_expression(code: Code, what: str) -> ast.expr:
     """`what` names it in errors."""
     if not code.text.strip():
         raise ArgumentError(f"the {what} is empty")
-    _refuse_bindings(code.text, what)
+    if "#" in code.text:
+        _refuse_bindings(code.text, what)
     with syntax_checked(code):
         tree = ast.parse(as_source(code.text), code.file, "eval")
         compile(tree, code.file, "eval")  # Refuses `yield`, which a function would take.
