@@ -46,11 +46,13 @@ def free_port():
 
 
 def first_answer(port):
-    while True:
+    deadline = time.monotonic() + 60
+    while time.monotonic() < deadline:
         with contextlib.suppress(OSError):
             if (answer := request("POST", f"http://127.0.0.1:{port}/orders", order(0))).status < 300:
                 return answer
         time.sleep(0.005)
+    raise TimeoutError(f"nothing answers on port {port}")
 
 
 def wrk(project, port, seconds):

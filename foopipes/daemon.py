@@ -6,12 +6,11 @@ import os
 import secrets as random_tokens
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
-from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from foopipes import backends, connectors, tasks
 from foopipes.admin.history.kept import Retention
@@ -42,8 +41,7 @@ Mode = Literal["serve", "until-idle", "command"]
 """For a `command`, nothing runs but what it invokes or awaits."""
 
 
-@dataclass(frozen=True)
-class Settings:
+class Settings(Struct, frozen=True):
     mode: Mode = "serve"
     host: str = "127.0.0.1"
     port: int = 0

@@ -1,7 +1,8 @@
 """Paths as arguments: what `select`, `where` and `foreach` read, and where `set` and `into` write."""
 
-from dataclasses import dataclass
 from typing import Any
+
+from msgspec import Struct
 
 from foopipes.binding.bound_path import BoundPath
 from foopipes.binding.filters import as_text
@@ -18,8 +19,7 @@ from foopipes.core.task import RunContext
 _WHOLE = parse_path("$")
 
 
-@dataclass(frozen=True)
-class Destination:
+class Destination(Struct, frozen=True):
     """`namespace` is data, metadata, run or a store's name. For a store, `keys` is the one key."""
 
     namespace: str

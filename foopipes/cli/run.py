@@ -7,10 +7,10 @@ import signal
 import sys
 import time
 from contextlib import closing, nullcontext
-from dataclasses import replace
 from pathlib import Path
 
 import click
+from msgspec.structs import replace
 
 from foopipes import daemon
 from foopipes.admin.history.kept import Retention

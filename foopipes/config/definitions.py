@@ -1,7 +1,6 @@
 """A config once it is checked, and the keys that pipelines, triggers and steps take."""
 
 from collections.abc import Hashable, Iterator, Sequence
-from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any
@@ -150,19 +149,18 @@ class Uses(Struct):
     """What only one step may do, and where that step stands."""
 
 
-@dataclass(frozen=True)
-class Step:
+class Step(Struct, frozen=True, dict=True):
     name: str
     """The task's name as it was written, in lower case."""
     address: str
     position: Position
     task: Loaded[Task]
     options: Loaded[StepOptions]
-    accesses: list[KeyAccess] = field(default_factory=list)
+    accesses: list[KeyAccess] = []
     """The store keys that it reads and writes."""
-    calls: list[str] = field(default_factory=list)
+    calls: list[str] = []
     """The pipelines that it runs, each of which may be `BOUND`."""
-    written: dict[str, Any] = field(default_factory=dict)
+    written: dict[str, Any] = {}
     """Its arguments and its options but `else`, with nothing substituted."""
 
     @property
@@ -193,8 +191,7 @@ def every_step(steps: Sequence[Step]) -> Iterator[Step]:
             yield from every_step(chain)
 
 
-@dataclass(frozen=True)
-class PipelineDefinition:
+class PipelineDefinition(Struct, frozen=True, dict=True):
     id: str
     options: PipelineOptions
     order_by: Bound[Any] | None
@@ -241,8 +238,7 @@ class ServiceDefinition(Struct, frozen=True):
     fingerprint: str
 
 
-@dataclass(frozen=True)
-class Project:
+class Project(Struct, frozen=True):
     main: Path
     documents: Documents
     footprint: Footprint

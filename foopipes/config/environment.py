@@ -2,8 +2,9 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
 from pathlib import Path
+
+from msgspec import Struct
 
 from foopipes.core.arguments import Written
 from foopipes.core.errors import ArgumentError
@@ -17,12 +18,11 @@ _REFERENCE = re.compile(
 _DEEPEST = 20
 
 
-@dataclass
-class Environment:
+class Environment(Struct):
     variables: Mapping[str, str]
     folder: Path
     secrets: Secrets
-    used: list[str] = field(default_factory=list)
+    used: list[str] = []
     """Every value that was substituted, so that a reload can tell when one has changed."""
 
     def __post_init__(self) -> None:

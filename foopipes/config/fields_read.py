@@ -1,7 +1,8 @@
 """Completes each pipeline's `fields_read` with those of the pipelines that it calls."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from foopipes.binding.python.reads import fields_in_code
 from foopipes.config.definitions import PipelineDefinition, matching

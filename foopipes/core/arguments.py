@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Collection, Iterable, Mapping
 from contextvars import ContextVar
-from dataclasses import dataclass
 from enum import Enum
 from typing import Any, Final, dataclass_transform
 
@@ -35,15 +34,13 @@ class Mark(Enum):
     KEY = "names what is stored, so a bound 1.50 is spelled 1.5"
 
 
-@dataclass(frozen=True)
-class Alias:
+class Alias(Struct, frozen=True):
     """Another name for an argument, in `Annotated[...]`."""
 
     name: str
 
 
-@dataclass(frozen=True, eq=False)
-class Convert:
+class Convert(Struct, frozen=True, eq=False):
     """In `Annotated[...]`: turns the written text, or the bound value, into the argument. Raises `ValueError`."""
 
     function: Callable[[Any], Any]
@@ -57,8 +54,7 @@ class Check(Struct, frozen=True, eq=False):
     function: Callable[[Any], None]
 
 
-@dataclass(frozen=True)
-class DefaultService:
+class DefaultService(Struct, frozen=True):
     """In `Annotated[...]` on an argument whose type is a service: the one to use when none is named."""
 
     name: str

@@ -1,10 +1,9 @@
 """Python as a config writes it."""
 
-from dataclasses import dataclass
+from msgspec import Struct
 
 
-@dataclass(frozen=True)
-class Code:
+class Code(Struct, frozen=True):
     """As an argument's type: the text exactly as written, with where its first line stands, for tracebacks."""
 
     text: str

@@ -2,10 +2,9 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 from typing import Any
 
-from msgspec import Struct
+from msgspec import Struct, field
 from msgspec.structs import replace
 
 from foopipes.binding.folds import Compute, GroupBy, folded, group_key, is_left_out, measures, result_of
@@ -18,14 +17,13 @@ from foopipes.flow.collect import Collector
 from foopipes.flow.run import Run
 
 
-@dataclass(slots=True)
-class _Group:
+class _Group(Struct):
     first: Item
     """Its data is the values of `by`."""
-    states: dict[str, Any] = field(default_factory=dict)
+    states: dict[str, Any] = {}
     lists: dict[str, list[Any]] = field(default_factory=lambda: defaultdict(list))
-    distinct: set[tuple[str, bytes]] = field(default_factory=set)
-    claims: list[Claim] = field(default_factory=list)
+    distinct: set[tuple[str, bytes]] = set()
+    claims: list[Claim] = []
 
 
 class _Groups(Struct):

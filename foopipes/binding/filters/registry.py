@@ -3,11 +3,13 @@
 import builtins
 import inspect
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
 from datetime import date
 from decimal import Decimal
 from functools import cache, cached_property, lru_cache
 from typing import Any, TypeVar
+
+from msgspec import Struct
+from msgspec.structs import asdict
 
 from foopipes.binding.filters.arguments import check_arguments, parse_arguments
 from foopipes.core.errors import ArgumentError
@@ -19,8 +21,7 @@ Conversion = Callable[[Any], Any]
 Maker = TypeVar("Maker", bound=Callable[..., Conversion])
 
 
-@dataclass(frozen=True)
-class Declaration:
+class Declaration(Struct, frozen=True, dict=True):
     name: str
     make: Callable[..., Conversion]
     """Takes the arguments, and raises `ValueError` for bad ones. Its docstring is the filter's description."""
@@ -44,8 +45,7 @@ class Declaration:
         return self.make(*args, **keywords)
 
 
-@dataclass(frozen=True)
-class Filter(Declaration):
+class Filter(Declaration, frozen=True):
     """A declaration with the arguments that one binding gives it."""
 
     apply: Conversion = lambda value: value
@@ -78,7 +78,7 @@ def parse_filter(written: str) -> Filter:
         apply = declared.with_arguments(*args, **keywords)
     except ValueError as error:
         raise ArgumentError(str(error)) from None
-    return Filter(**{field: getattr(declared, field) for field in declared.__dataclass_fields__}, apply=apply)
+    return Filter(**asdict(declared), apply=apply)
 
 
 @cache

@@ -3,7 +3,6 @@
 import base64
 import json
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from decimal import Decimal
 from functools import cached_property
 from typing import Any, Literal
@@ -53,8 +52,7 @@ class Column(Struct, frozen=True):
         return list(map(Decimal if takes_whole_numbers and types == {int} else self.convert, values))
 
 
-@dataclass(frozen=True)
-class Table:
+class Table(Struct, frozen=True, dict=True):
     sql_name: str
     """Quoted."""
     columns: Sequence[Column]
