@@ -11,9 +11,10 @@ run: .venv/.installed
 compiled: | $(BIN)/python
 	@$(BIN)/python -m compileall -q foopipes
 
-# CI runs them all, and one at a time, since it also has every server to run.
+# CI has every server to run too, so it takes fewer at once. It then runs the slow ones, each alone.
 test: .venv/.installed-dev compiled
-	$(BIN)/python -m pytest $(if $(filter true,$(CI)),,-n 4 --dist loadfile -m "not slow")
+	$(BIN)/python -m pytest -n $(if $(filter true,$(CI)),2,4) --dist loadfile -m "not slow"
+	$(if $(filter true,$(CI)),$(BIN)/python -m pytest -m slow)
 
 test-all: .venv/.installed-dev compiled
 	$(BIN)/python -m pytest
