@@ -9,6 +9,8 @@ import pytest
 from tests.support.examples import ROOT
 from tests.support.waiting import wait_until
 
+pytestmark = pytest.mark.slow
+
 COUNTER = """
 pipelines:
   - id: count
@@ -26,7 +28,6 @@ def backed_up(project):
     return project.path / "copy.zip"
 
 
-@pytest.mark.slow
 def test_a_backup_of_a_busy_daemon_is_of_one_moment(project):
     project.config(COUNTER)
     daemon = project.start()
@@ -50,7 +51,6 @@ def test_a_folder_that_holds_anything_is_not_restored_into(project, backed_up):
     assert "in use" in project.cli("restore", "copy.zip", code=1).stderr
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("damage", [lambda b: b[: len(b) // 2], lambda b: b[:300] + bytes(50) + b[350:], lambda b: b""])
 def test_a_damaged_backup_is_refused_and_leaves_the_folder_fit_for_a_whole_one(project, backed_up, damage):
     project.write("bad.zip", damage(backed_up.read_bytes()))

@@ -74,6 +74,7 @@ def test_a_batch_job_archives_the_good_file_and_leaves_the_bad_one_for_a_replay(
     assert project.lines("out") == [1, -1]
 
 
+@pytest.mark.slow
 def test_a_file_is_archived_although_the_daemon_was_killed_during_its_run(project):
     project.config(f"""
         services: {{ inbox: {{ type: filewatcher, path: inbox, archive: done }} }}
@@ -89,6 +90,7 @@ def test_a_file_is_archived_although_the_daemon_was_killed_during_its_run(projec
     assert set(project.lines("out")) == {1}
 
 
+@pytest.mark.slow
 def test_no_line_is_lost_to_a_kill(project):
     project.config("""
         services: { log: { type: tail, filename: app.log, from: start } }

@@ -12,6 +12,8 @@ from tests.support.opensearch import opensearch  # noqa: F401
 from tests.support.postgres import postgres_url  # noqa: F401
 from tests.support.waiting import wait_until
 
+pytestmark = pytest.mark.slow
+
 WATCHER = "inbox: { type: filewatcher, path: in, stableFor: 0.1s, %s }"
 REMOTE = "service: far, interval: 0.1s"
 IMPORT = """

@@ -12,6 +12,7 @@ CASES = yaml.safe_load(Path(__file__).with_name("cookbook.yml").read_text())
 
 
 @pytest.mark.parametrize("title", RECIPES)
+@pytest.mark.slow
 def test_a_recipe_does_what_it_says(project, title):
     for name, text in re.findall(r"```yaml\n(?:# (\S+\.yml)\n)?(.*?)```", RECIPES[title], re.DOTALL):
         project.write(name or "foopipes.yml", text)

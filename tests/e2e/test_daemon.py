@@ -9,10 +9,11 @@ import pytest
 from tests.support.waiting import wait_until
 from tests.support.web import Reply, Web
 
+pytestmark = pytest.mark.slow
+
 ECHO = "pipelines: [{ id: echo, when: [{ queue: in }], to: [{ file: out, append: true }] }]"
 
 
-@pytest.mark.slow
 def test_kills_at_any_moment_lose_nothing(project):
     with Web() as web:
         web.on("/", Reply())
@@ -30,7 +31,6 @@ def test_kills_at_any_moment_lose_nothing(project):
         assert {request.json for request in web.requests if request.body} == set(range(1000))
 
 
-@pytest.mark.slow
 def test_a_message_that_kills_the_process_ends_as_a_dead_letter_and_spares_the_rest(project):
     project.config("""
         pipelines:
@@ -53,7 +53,6 @@ def test_one_process_owns_a_data_folder_and_its_contact_file_is_private(project)
     assert (daemon.stop(signal.SIGINT), contact.exists()) == (0, False)
 
 
-@pytest.mark.slow
 def test_a_long_synchronous_fan_out_does_not_hold_up_a_stop(project):
     steps = "{ file: began }, { select: '$[*]' }, { select: 'event:$[*]' }, { select: 'event:$[*]' }, { where: no }"
     project.config(f"pipelines: [{{ when: [{{ queue: in }}], do: [{steps}] }}]")
@@ -119,7 +118,6 @@ def test_the_quick_start_works_as_it_says(project):
     wait_until(lambda: "missing.json" in json.dumps(project.dead()))
 
 
-@pytest.mark.slow
 def test_a_listener_that_a_reload_adds_is_announced(project):
     project.config(ECHO)
     project.start()

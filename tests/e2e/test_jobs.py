@@ -11,6 +11,8 @@ import pytest
 from tests.support.waiting import wait_until
 from tests.support.web import Reply, Web
 
+pytestmark = pytest.mark.slow
+
 SAMPLES = Path(__file__).parents[2] / "samples"
 
 
@@ -70,7 +72,6 @@ def test_feed_entries_are_posted_once_across_restarts(project, sample, web):
     assert posted == ["fog", "tides"]
 
 
-@pytest.mark.slow
 def test_a_signed_payment_is_entered_and_shipped_once(project, sample, web):
     out = sample("payment-webhooks", STRIPE_WEBHOOK_SECRET="whsec_right", SHOP_URL=web.url)
     web.on("/orders/A-17/ship", Reply())
@@ -91,7 +92,6 @@ def test_a_signed_payment_is_entered_and_shipped_once(project, sample, web):
     assert [(r.path, r.headers["Idempotency-Key"]) for r in web.requests] == [("/orders/A-17/ship", "pi_1")]
 
 
-@pytest.mark.slow
 def test_a_price_list_as_excel_saves_it_is_imported_and_archived(project, sample):
     out = sample("csv-import")
     project.start()
@@ -104,7 +104,6 @@ def test_a_price_list_as_excel_saves_it_is_imported_and_archived(project, sample
     assert [(letter["reason"], letter["data"]["sku"]) for letter in project.dead()] == [("item", "desk-2")]
 
 
-@pytest.mark.slow
 def test_a_burst_of_edits_is_one_build_even_across_a_restart(project, sample):
     out = sample("site-rebuild", HOOK_TOKEN="site-token", QUIET_FOR="1h")
     daemon = project.start()

@@ -21,6 +21,7 @@ every_sample = pytest.mark.parametrize(
 
 
 @every_sample
+@pytest.mark.slow
 def test_a_sample_passes_its_own_tests(project, folder):
     assert re.search(r"^[1-9]\d* passed, 0 failed$", project.cli("test", str(folder)).stdout, re.MULTILINE)
 

@@ -166,5 +166,6 @@ async def test_through_failures_stops_reloads_and_cancellations(project, seed):
 
 
 @pytest.mark.parametrize("seed", [seed for seed in SEEDS if seed % 20 == 0])
+@pytest.mark.slow
 async def test_through_kills(project, seed):
     await compare(project, seed, kills=True)

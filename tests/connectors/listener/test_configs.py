@@ -113,6 +113,7 @@ def test_a_port_in_use_stops_the_start_with_a_plain_message(project):
     assert "--port" in said and "Traceback" not in said
 
 
+@pytest.mark.slow
 def test_what_was_answered_202_survives_a_kill(project):
     project.config(config("path: a", "{ command: sleep, args: '600' }"))
     daemon = project.start()
