@@ -87,6 +87,7 @@ from foopipes.core.packets import letter_or_raw, pack_record, record_pieces, unp
 from foopipes.core.patterns import Regex
 from foopipes.core.pem import Pem, unescaped
 from foopipes.core.postgres import PostgresEndpoint, postgres_failure
+from foopipes.core.provenance import Provenance, SourceRow, read_as, source_rows
 from foopipes.core.quantities import Duration, Period, Rate, Size
 from foopipes.core.queue import QueueService
 from foopipes.core.record import Level, RunRecord
@@ -246,6 +247,7 @@ __all__ = [
     "Pem",
     "Period",
     "PostgresEndpoint",
+    "Provenance",
     "Query",
     "QueueService",
     "Rate",
@@ -273,6 +275,7 @@ __all__ = [
     "Sink",
     "Size",
     "Source",
+    "SourceRow",
     "Sql",
     "SqlDialect",
     "Statement",
@@ -347,11 +350,13 @@ __all__ = [
     "parse_json",
     "parse_xml",
     "postgres_failure",
+    "read_as",
     "read_format",
     "read_whole",
     "record_pieces",
     "remote_file",
     "require_extra",
+    "source_rows",
     "stable_id",
     "sync_path",
     "table_rows",

@@ -47,10 +47,12 @@ class BoundExpression:
         """Whether it is the same for every item, as long as the bindings in it are."""
         self.reads_config = outline.uses("config")
         match expression.tree:
-            case ast.Call(ast.Name("raw")):
-                self.is_raw = True
+            case ast.Call(ast.Name(function)):
+                self.outer_call = function
+            case ast.Call(ast.Attribute(ast.Name(module), function)):
+                self.outer_call = f"{module}.{function}"
             case _:
-                self.is_raw = False
+                self.outer_call = ""
         self._evaluate = expression.compile(namespaces.config, namespaces.position, to_json)
 
     def evaluate(self, item: Item, run: RunContext) -> Any:

@@ -1,10 +1,11 @@
 """An SQL statement in which each binding is a parameter, and never text."""
 
 import re
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import Literal, NamedTuple, get_args
 
-from foopipes.binding.template import Template
+from foopipes.binding.template import Binding, Template
 from foopipes.core.arguments import Namespaces, Written
 from foopipes.core.bound import Bound
 from foopipes.core.errors import ArgumentError
@@ -29,6 +30,8 @@ class Statement(NamedTuple):
     skeleton: str
     """Its text, with a NUL for each parameter."""
     values: tuple[object, ...] = ()
+    bindings: Sequence[Binding] = ()
+    """What each value came from."""
 
     def __str__(self) -> str:
         return " ".join(self.skeleton.replace("\0", "?").split())
@@ -59,11 +62,14 @@ def _checked_code(skeleton: str, dialect: SqlDialect) -> str:
 
 def compile_statement(written: Written, namespaces: Namespaces) -> Statement | Bound[Statement]:
     template = Template(written, namespaces)
-    statement, readers = Statement(template.skeleton()), [binding.value for binding in template.bindings]
-    _refuse_what_no_dialect_takes(statement)
-    if not readers:
-        return statement
-    return Bound(lambda item, run: Statement(statement.skeleton, tuple(r(item, run) for r in readers)), template.reads)
+    skeleton, bindings = template.skeleton(), template.bindings
+    _refuse_what_no_dialect_takes(Statement(skeleton))
+    if not bindings:
+        return Statement(skeleton)
+    return Bound(
+        lambda item, run: Statement(skeleton, tuple(each.value(item, run) for each in bindings), bindings),
+        template.reads,
+    )
 
 
 def _refuse_what_no_dialect_takes(statement: Statement) -> None:

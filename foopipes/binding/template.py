@@ -51,6 +51,10 @@ class Binding:
     is_setting: bool
     """Whether that value comes from the operator, through `config:` or `env:`."""
     raw: bool
+    gives_json_text: bool
+    """Whether it ends with the filter `json`, or is a call of `json.dumps`."""
+    field: str = ""
+    """The name that its path ends with."""
     _optional: bool
 
     def text(self, item: Item, run: RunContext) -> str:
@@ -69,6 +73,8 @@ class _PathBinding(Binding):
         default = None if written.default is None else Template(written.default, namespaces)
         self.is_constant = self.is_setting = source.is_constant and (not default or default.is_constant)
         self.raw = "raw" in written.filters
+        self.gives_json_text = written.filters[-1:] == ("json",)
+        self.field = str(keys[-1].name) if (keys := source.selector.path.keys) else ""
         self.reads = (*source.reads, *(default.reads if default else ()))
         self._optional = written.optional or is_store(source.selector.namespace, namespaces)
         self._source, self._singular = source, source.selector.singular
@@ -120,7 +126,8 @@ class _ExpressionBinding(Binding):
         self._warning = CaseWarning(written.text, namespaces.position)
         self.is_constant = self._expression.is_constant and all(binding.is_constant for binding in inner)
         self.is_setting = self.is_constant and (self._expression.reads_config or any(b.is_setting for b in inner))
-        self.raw = self._expression.is_raw
+        self.raw = self._expression.outer_call == "raw"
+        self.gives_json_text = self._expression.outer_call == "json.dumps"
         self.reads = tuple(read for binding in inner for read in binding.reads)
         self.value = _in_key(self._present, namespaces)
 

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from foopipes.core.errors import TaskError
 from foopipes.core.ids import digest, stable_id
+from foopipes.core.provenance import Provenance, SourceRow
 
 
 class Missing(Enum):
@@ -41,6 +42,8 @@ class Item(Struct, frozen=True):
     """The data as it left the last fan-out, or a `Digest` of that, or for a list from `collect` a tuple of origins."""
     claims: tuple[Any, ...] = ()
     """The `dedupe` keys that wait for this item to be delivered."""
+    provenance: Provenance = ()
+    """The rows of files and queries that its data was made from. Publishing leaves it behind."""
 
     @property
     def json(self) -> Any:
@@ -58,6 +61,20 @@ class Item(Struct, frozen=True):
             self.fanout_path,
             self.origin,
             self.claims,
+            self.provenance,
+        )
+
+    def with_row(self, row: SourceRow, place: str) -> "Item":
+        return Item(
+            row.cells,
+            self.metadata,
+            self.system_metadata,
+            MISSING,
+            place,
+            self.fanout_path,
+            self.origin,
+            self.claims,
+            (row,),
         )
 
     def as_output(self, number: int, parent: "Item") -> "Item":

@@ -9,6 +9,7 @@ from foopipes.core import clock
 from foopipes.core.ids import digest, stable_id
 from foopipes.core.item import Item, RowLayout
 from foopipes.core.lineage import Lineage
+from foopipes.core.provenance import ReadAs
 
 
 class Failure(Struct, frozen=True):
@@ -91,6 +92,7 @@ class Resume(Struct, frozen=True, omit_defaults=True):
     origin: str | None = None
     """The item's `origin`, as its digest."""
     place: str | None = None
+    provenance: tuple[dict[str, ReadAs], ...] = ()
     dedupe_keys: tuple[DedupeKey, ...] = ()
     cursors: tuple[Cursor, ...] = ()
     empty: bool = False

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from foopipes.core import clock
 from foopipes.core.item import MISSING, Digest, Item, origin_digest
 from foopipes.core.message import DeadLetter, DedupeKey, Envelope, Resume, StepRef
+from foopipes.core.provenance import describe_provenance, restore_provenance
 from foopipes.flow.cursors import cursors_to_carry
 from foopipes.flow.failure import StepFailure, Unread
 from foopipes.flow.mended import kept_input
@@ -30,6 +31,7 @@ async def item_letter(failed: StepFailure, step: StepRef, run: Run, unread: Unre
         fanout_path=item.fanout_path,
         origin=(origin := origin_digest(item.origin)) and str(origin),
         place=item.place,
+        provenance=describe_provenance(item.provenance, item.data),
         dedupe_keys=_keys_to_carry(item, run),
         cursors=await cursors_to_carry(item, run),
     )
@@ -55,7 +57,9 @@ def restore(resume: Resume, run: Run) -> Item:
         return run.message.item
     run.shared.cursors = {(cursor.store, cursor.key): cursor.value for cursor in resume.cursors}
     run.event, origin = resume.event, Digest(resume.origin) if resume.origin else MISSING
-    return replace(run.message.item, fanout_path=resume.fanout_path, origin=origin, place=resume.place)
+    item = run.message.item
+    provenance = restore_provenance(resume.provenance, item.data)
+    return replace(item, fanout_path=resume.fanout_path, origin=origin, place=resume.place, provenance=provenance)
 
 
 def _keys_to_carry(item: Item, run: Run) -> tuple[DedupeKey, ...]:

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from foopipes.config.definitions import StepOptions
 from foopipes.core.errors import Abort, TaskError
 from foopipes.core.item import Item, Malformed
+from foopipes.core.provenance import combined
 from foopipes.core.record import SECONDS, StepInfo
 from foopipes.core.task import RunContext
 from foopipes.flow.failure import NestedError, StepFailure, Unread, first_of, forget_frames
@@ -249,7 +250,9 @@ class RoutingAttempt(Attempt):
         if not options.keep_result:
             return self._publishes.make_room(run) if is_full else None
         if options.into:
-            copy = replace(output, data=self._input.data, last_json=self._input.last_json)
+            given = self._input
+            provenance = combined(given.provenance, output.provenance)
+            copy = replace(output, data=given.data, last_json=given.last_json, provenance=provenance)
             output = options.into.put(embeddable(output.data), copy, run)
         going_on = self._go_on(output, awaited)
         return self._branches.add(going_on, output) if self._branches else going_on

@@ -11,6 +11,7 @@ from msgspec import Struct
 from foopipes.core.errors import ArgumentError, LimitError
 from foopipes.core.item import Item
 from foopipes.core.limits import MAX_GATHERED_ITEMS
+from foopipes.core.provenance import Collected, Provenance
 from foopipes.core.task import Outputs, RunContext, Setup, Task
 from foopipes.flow.claims import Claim, hold, release
 from foopipes.flow.run import Run, embeddable
@@ -20,6 +21,7 @@ class _Gathering(Struct):
     first: Item | None = None
     values: list[Any] = []
     origins: list[Any] = []
+    provenances: list[Provenance] = []
     claims: list[Claim] = []
     latest: Item | None = None
     whole: bool = False
@@ -87,6 +89,7 @@ class Collect(Collector, names="collect", default="size"):
         gathering.first, gathering.latest = gathering.first or item, item
         gathering.whole = self.size == "all" and not self._is_in_branch
         gathering.origins.append(item.origin)
+        gathering.provenances.append(item.provenance)
         gathering.claims += item.claims
         hold(item)
         return self.remainder(run) if isinstance(self.size, int) and len(gathering.values) >= self.size else None
@@ -97,10 +100,15 @@ class Collect(Collector, names="collect", default="size"):
             return None
         run.gathered[self._address] = _Gathering()
         path = (run.given if gathering.whole else first).fanout_path  # a count would start again in a replay
-        origin, claims = tuple(gathering.origins), tuple(gathering.claims)
         return _released_after(
             Item(
-                gathering.values, first.metadata, first.system_metadata, fanout_path=path, origin=origin, claims=claims
+                gathering.values,
+                first.metadata,
+                first.system_metadata,
+                fanout_path=path,
+                origin=tuple(gathering.origins),
+                claims=tuple(gathering.claims),
+                provenance=Collected(gathering.values, gathering.provenances),
             )
         )
 

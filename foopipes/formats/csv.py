@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from foopipes.core.errors import FormatError, LimitError
 from foopipes.core.item import Item, Malformed, RowLayout
 from foopipes.core.limits import MIB
+from foopipes.core.provenance import SourceRow
 from foopipes.formats.csv_dialect import Quoting
 from foopipes.formats.header import TITLE_HINT, Header
 from foopipes.formats.options import CsvOptions
@@ -164,7 +165,7 @@ class CsvReader(RowReader):
         try:
             if line_count > 1 and not self._options.quote:
                 self._check_runaway_quote(header, text, line)
-            return self._row(header.fit(cells, line), line)
+            return self._item.with_row(SourceRow(header.fit(cells, line)), f"{self._place}{line}")
         except FormatError as error:
             return self._malformed(text, line, error)
 

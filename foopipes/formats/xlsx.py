@@ -13,6 +13,7 @@ import msgspec
 from foopipes.core.errors import FormatError, LimitError, TaskError
 from foopipes.core.item import Item, Malformed
 from foopipes.core.limits import MAX_BODY_BYTES, MIB
+from foopipes.core.provenance import SourceRow
 from foopipes.formats.header import Header
 from foopipes.formats.options import SheetOptions
 from foopipes.formats.rows import Rows
@@ -90,7 +91,7 @@ def _items(item: Item, rows: Cells, options: SheetOptions, source: str | None) -
                 if not options.columns or header.is_repeated_by(cells):
                     continue
             _check_formulas(cells, number)
-            yield item.with_data(header.fit(cells, number), f"{place}{number}")
+            yield item.with_row(SourceRow(header.fit(cells, number)), f"{place}{number}")
         except FormatError as error:
             if header is None:
                 raise FormatError(f"{prefix}{error}") from None

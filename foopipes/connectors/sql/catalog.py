@@ -8,6 +8,7 @@ from typing import TypeVar
 
 from foopipes.api import TaskError
 from foopipes.connectors.sql.columns import Table
+from foopipes.connectors.sql.connection import Connection
 from foopipes.connectors.sql.pool import Pool
 
 T = TypeVar("T")
@@ -18,14 +19,17 @@ _TRUSTED_SECONDS = 10
 class Catalog:
     def __init__(self, pool: Pool) -> None:
         self._pool = pool
-        self._tables: dict[str, Table | None] = {}
+        self._tables: dict[str, Table] = {}
         self._trusted_until = 0.0
 
-    async def table(self, name: str) -> Table | None:
-        if name in self._tables:
-            return self._tables[name]
-        table = self._tables[name] = await self._pool.use(methodcaller("describe", name))
-        return table  # type: ignore[no-any-return]
+    async def table(self, name: str, connection: Connection | None = None) -> Table | None:
+        """That one is missing is not remembered, since it may be made at any time."""
+        if table := self._tables.get(name):
+            return table
+        describe = methodcaller("describe", name)
+        if table := await (describe(connection) if connection else self._pool.use(describe)):
+            self._tables[name] = table
+        return table
 
     async def trusting(self, attempt: Callable[[], Awaitable[T]], afresh: Callable[[], Awaitable[T]]) -> T:
         """Makes the attempt with what is known. If that is old or the attempt fails, it forgets all and goes afresh."""

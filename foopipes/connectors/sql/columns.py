@@ -36,8 +36,8 @@ class Column(Struct, frozen=True):
 
     def convert(self, value: Any) -> Any:
         """Null, a bool, int, `Decimal`, float, text, bytes or list. Times are text, in UTC."""
-        # A CSV file has no other way to say null.
-        if value is None or (value == "" and self.kind != "text"):
+        # A CSV file has no other way to say null. For JSON, `JsonReading` has decided.
+        if value is None or (value == "" and self.kind not in ("text", "json")):
             return None
         try:
             return _CONVERSIONS[self.kind](value, self)
@@ -112,9 +112,6 @@ def _boolean(value: Any, _: Column) -> Any:
 
 
 def _json(value: Any, column: Column) -> str:
-    """Text that holds an object or a list is that document, as it is in a CSV file."""
-    if type(value) is str and value.lstrip().startswith(("{", "[")):
-        value = parse_json(value)
     text = dump_json(value).decode()
     if column.rounds_in_json:
         json.loads(text, parse_int=_check_64_bits, parse_float=_check_double)

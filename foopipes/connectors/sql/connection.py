@@ -2,11 +2,12 @@
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from typing import Any, ClassVar, NamedTuple
 
 from foopipes.api import FoopipesError, OutageError, SqlDialect, Statement, TaskError, as_text, to_decimal
 from foopipes.connectors.sql.columns import Column, Table, bytes_in
+from foopipes.connectors.sql.json_values import JsonReading
 from foopipes.connectors.sql.results import Rows
 
 _PARAMETER = re.compile(r"(?P<in>(?P<not>\bnot\s+)?\bin\s*(?:\(\s*\0\s*\)|\0))|\0", re.IGNORECASE)
@@ -33,6 +34,16 @@ class Write(NamedTuple):
     rows: Sequence[Sequence[Any]]
 
 
+class Transaction(NamedTuple):
+    """The user's statements."""
+
+    statements: Sequence[Statement]
+    fitted: Callable[[Statement], Awaitable[Statement]]
+    """To be called on each just before it is run."""
+    reading: JsonReading
+    read_only: bool
+
+
 class Connection(ABC):
     """Its methods raise the driver's errors, which `failure` explains. One that was cancelled can only be closed."""
 
@@ -43,8 +54,8 @@ class Connection(ABC):
         """For statements of our own, with converted values. Gives the number of rows that matched."""
 
     @abstractmethod
-    async def run(self, statements: Sequence[Statement], rows: Rows, *, read_only: bool) -> None:
-        """In one transaction, which is left open if it fails."""
+    async def run(self, transaction: Transaction, rows: Rows) -> None:
+        """It is left open if it fails."""
 
     @abstractmethod
     async def describe(self, table: str) -> Table | None: ...

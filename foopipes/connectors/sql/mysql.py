@@ -16,8 +16,8 @@ from asyncmy.cursors import SSCursor
 
 from foopipes.api import ArgumentError, FoopipesError, OutageError, Statement, TaskError, decode_json, optional_path
 from foopipes.connectors.sql.columns import Column, Kind, Table
-from foopipes.connectors.sql.connection import Connection, Database, ReadOnlyError, Write, parts_of, plain
-from foopipes.connectors.sql.results import Conversion, Rows, to_json_value
+from foopipes.connectors.sql.connection import Connection, Database, ReadOnlyError, Transaction, Write, parts_of, plain
+from foopipes.connectors.sql.results import Conversion, Rows, json_or_text, to_json_value
 
 # It would log each of the server's warnings, with the data in them.
 logging.getLogger("asyncmy").setLevel(logging.ERROR)
@@ -145,15 +145,15 @@ class _MySql(Connection):
             raise TaskError("the statement is longer than the server's max_allowed_packet")  # which would hang up
         return await cursor.execute(text)
 
-    async def run(self, statements: Sequence[Statement], rows: Rows, *, read_only: bool) -> None:
-        if read_only:  # for the session, since a statement such as `drop` first ends the transaction
+    async def run(self, transaction: Transaction, rows: Rows) -> None:
+        if transaction.read_only:  # for the session, since a statement such as `drop` first ends the transaction
             await self.execute("set session transaction read only")
         self._guesses: dict[str, list[tuple[str, int]]] = {}
         while True:
             await self.begin()
             try:
-                for statement in statements:
-                    await self._run(statement, rows)
+                for statement in transaction.statements:
+                    await self._run(await transaction.fitted(statement), rows)
                 await self.execute("commit")
                 return
             except _ZonedTimes:
@@ -177,7 +177,8 @@ class _MySql(Connection):
                 )
         if self._long_texts and self._is_mariadb:
             found = await self.select(_JSON_CHECKS, None)
-            rows.as_json = [name for name in self._long_texts if any(name == c and t in sql for t, c in found)]
+            checked = {column for table, column in found if table in sql}
+            rows.as_json |= dict.fromkeys(checked.intersection(self._long_texts), json_or_text)
 
     def _filled(self, statement: Statement) -> tuple[str, list[Any], list[tuple[str, int]]]:
         """Also gives the times with a zone that are still sent as they are, each with its parameter's number."""
@@ -218,6 +219,7 @@ class _MySql(Connection):
         while True:
             if columns := cursor.description:
                 rows.start([column[0] for column in columns], [_reader(column[1], column[3]) for column in columns])
+                rows.as_json = {column[0]: decode_json for column in columns if column[1] == FIELD_TYPE.JSON}
                 self._long_texts = [column[0] for column in columns if column[3] & _LONGEST_TEXT == _LONGEST_TEXT]
                 while batch := await cursor.fetchmany(rows.wanted):
                     rows.add(batch)
@@ -292,7 +294,6 @@ def _reader(type_code: int, length: int) -> Conversion | None:
     if type_code in (FIELD_TYPE.TINY, FIELD_TYPE.SHORT, FIELD_TYPE.LONG, FIELD_TYPE.LONGLONG, FIELD_TYPE.INT24):
         return None
     by_type: dict[int, Conversion] = {
-        FIELD_TYPE.JSON: decode_json,
         FIELD_TYPE.BIT: int.from_bytes,
         FIELD_TYPE.TIME: _time,
     }

@@ -5,7 +5,7 @@ Statements have no names and never outlast a transaction, so that pgbouncer may 
 
 import re
 import struct
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import date, datetime, timedelta
 from decimal import Decimal
 from functools import partial
@@ -17,7 +17,17 @@ import asyncpg
 
 from foopipes.api import FoopipesError, PostgresEndpoint, Statement, decode_json, dump_json, postgres_failure
 from foopipes.connectors.sql.columns import Column, Kind, Table
-from foopipes.connectors.sql.connection import Connection, Database, Parameter, ReadOnlyError, Write, parts_of, quoted
+from foopipes.connectors.sql.connection import (
+    Connection,
+    Database,
+    Parameter,
+    ReadOnlyError,
+    Transaction,
+    Write,
+    parts_of,
+    quoted,
+)
+from foopipes.connectors.sql.json_values import JsonReading
 from foopipes.connectors.sql.results import Conversion, Rows, instant_text, to_json_value
 
 _KINDS: Mapping[str, Kind] = {
@@ -32,6 +42,7 @@ _KINDS: Mapping[str, Kind] = {
     "date": "date",
 }
 _AS_THEY_COME = ("integer", "text", "boolean", "instant", "date")
+_CAST = re.compile(r"\s*(?:::|as\s)\s*json", re.IGNORECASE)
 _EPOCH = datetime(2000, 1, 1)
 _INFINITE = {2**63 - 1: "infinity", -(2**63): "-infinity"}
 _INFINITE_DAYS = {2**31 - 1: "infinity", -(2**31): "-infinity"}
@@ -86,11 +97,12 @@ class _Postgres(Connection):
         count = (await self._connection.execute(sql, *map(_text, values))).rpartition(" ")[2]
         return int(count) if count.isdigit() else 0
 
-    async def run(self, statements: Sequence[Statement], rows: Rows, *, read_only: bool) -> None:
+    async def run(self, transaction: Transaction, rows: Rows) -> None:
+        statements, fitted, reading, read_only = transaction
         try:
             async with self._connection.transaction(readonly=read_only):
                 for statement in statements:
-                    await self._run(statement, rows)
+                    await self._run(await fitted(statement), rows, reading)
         except (asyncpg.ActiveSQLTransactionError, asyncpg.InvalidTransactionTerminationError) as error:
             if read_only:
                 raise ReadOnlyError(str(error)) from None
@@ -98,17 +110,17 @@ class _Postgres(Connection):
                 raise
             await self._connection.execute(statements[0].skeleton)  # such as vacuum, which cannot be in one
 
-    async def _run(self, statement: Statement, rows: Rows) -> None:
+    async def _run(self, statement: Statement, rows: Rows, reading: JsonReading) -> None:
         parts = list(parts_of(statement, Postgres.dialect))
-        parameters = [part for part in parts if isinstance(part, Parameter)]
-        columns = await self._types_of(parts) if parameters else []
+        columns = await self._types_of(parts) if statement.values else []
         places = [self._placeholder(number, column) for number, column in enumerate(columns, 1)]
-        values = [_text(column.convert(part.value)) for column, part in zip(columns, parameters, strict=True)]
+        values = list(_values(statement, parts, columns, reading))
         prepared = await self._connection.prepare(_joined(parts, places), name="")
         if not (attributes := prepared.get_attributes()):
             await prepared.fetch(*values)
             return
         rows.start([each.name for each in attributes], [_reader(each.type.name) for each in attributes])
+        rows.as_json = {each.name: decode_json for each in attributes if _KINDS.get(each.type.name) == "json"}
         cursor = await prepared.cursor(*values)
         while batch := await cursor.fetch(wanted := rows.wanted):
             rows.add(batch)
@@ -166,6 +178,17 @@ def _joined(parts: Sequence[str | Parameter], places: Sequence[str]) -> str:
     return "".join(part if isinstance(part, str) else forms[part.operator].format(next(remaining)) for part in parts)
 
 
+def _values(
+    statement: Statement, parts: Sequence[str | Parameter], columns: Sequence[Column], reading: JsonReading
+) -> Iterator[str | None]:
+    parameters = [part for part in parts if isinstance(part, Parameter)]
+    for number, (column, parameter) in enumerate(zip(columns, parameters, strict=True)):
+        value = parameter.value
+        if column.kind == "json":
+            value = reading.parameter(statement, number, is_cast=bool(_CAST.match(str(parts[2 * number + 2]))))
+        yield _text(column.convert(value))
+
+
 def _parameter(number: int, type_: Any) -> Column:
     name = type_.name.removesuffix("[]")
     sql_type = f"{quoted(type_.schema)}.{quoted(name)}"
@@ -205,7 +228,7 @@ def _member(value: Any) -> str:
 
 def _reader(type_name: str) -> Conversion | None:
     name = type_name.removesuffix("[]")
-    if _KINDS.get(name) in _AS_THEY_COME:
+    if _KINDS.get(name) in _AS_THEY_COME or _KINDS.get(type_name) == "json":
         return None
     convert = decode_json if _KINDS.get(name) == "json" else _shortest if name == "float4" else _any_value
     return convert if name == type_name else partial(_each, convert)

@@ -9,7 +9,7 @@ from decimal import Decimal
 from tempfile import SpooledTemporaryFile
 from typing import Any
 
-from foopipes.api import TaskError, decode_json, dump_json, from_decimal, limits
+from foopipes.api import SourceRow, TaskError, decode_json, dump_json, from_decimal, limits
 
 Conversion = Callable[[Any], Any]
 
@@ -25,15 +25,15 @@ class Rows:
         """Empty until there is a result set."""
         self.wanted = _FIRST_ROWS
         """How many rows make about a mebibyte."""
-        self.as_json: Sequence[str] = ()
-        """The columns whose text turned out to be JSON."""
+        self.as_json: dict[str, Conversion] = {}
+        """How to decode each column that holds JSON. It waits as text, in which JSON's null is not SQL's."""
         self._file = SpooledTemporaryFile(limits.MIB, dir=folder)  # noqa: SIM115
         self._conversions: list[tuple[int, Conversion]] = []
 
     def start(self, names: Sequence[str], conversions: Sequence[Conversion | None]) -> None:
         if repeated := [name for name, count in Counter(names).items() if count > 1]:
             raise TaskError(f"two columns of the result are named {repeated[0]!r}; give one another name with `as`")
-        self.names, self.as_json = names, ()
+        self.names, self.as_json = names, {}
         self._conversions = [(number, convert) for number, convert in enumerate(conversions) if convert]
         self._file.seek(0)
         self._file.truncate()
@@ -46,7 +46,7 @@ class Rows:
                     if row[number] is not None:
                         row[number] = convert(row[number])
             except (ValueError, OverflowError) as error:
-                raise TaskError(f"a value in the column {self.names[number]!r} cannot be read: {error}") from None
+                raise _unreadable(self.names[number], error) from None
         line = dump_json(values) + b"\n"
         self.wanted = max(1, min(_MOST_ROWS, len(values) * limits.MIB // len(line)))
         try:
@@ -54,20 +54,31 @@ class Rows:
         except OSError as error:
             raise TaskError(f"the rows cannot wait in the data folder: {error.strerror}", transient=True) from None
 
-    def __iter__(self) -> Iterator[dict[str, Any]]:
+    def __iter__(self) -> Iterator[SourceRow]:
         """Once only."""
-        names, as_json = self.names, self.as_json
+        names = self.names
         with self._file as file:
             file.seek(0)
             for line in file:
                 for values in decode_json(line):
                     row = dict(zip(names, values, strict=False))
-                    for name in as_json:
-                        row[name] = json_or_text(row[name])
-                    yield row
+                    yield self._with_json(row) if self.as_json else SourceRow(row)
+
+    def _with_json(self, row: dict[str, Any]) -> SourceRow:
+        json_fields = [name for name in self.as_json if row[name] is not None]
+        for name in json_fields:
+            try:
+                row[name] = self.as_json[name](row[name])
+            except (ValueError, RecursionError) as error:
+                raise _unreadable(name, error) from None
+        return SourceRow(row, json_fields)
 
     def close(self) -> None:
         self._file.close()
+
+
+def _unreadable(column: str, error: Exception) -> TaskError:
+    return TaskError(f"a value in the column {column!r} cannot be read: {error}")
 
 
 def json_or_text(value: Any) -> Any:

@@ -2,19 +2,21 @@
 
 import asyncio
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, ClassVar
 
 from annotated_types import Ge
 
-from foopipes.api import ArgumentError, Host, Service, Statement, TaskError, require_extra
+from foopipes.api import ArgumentError, Host, Service, SourceRow, Statement, TaskError, require_extra
 from foopipes.connectors.sql.catalog import Catalog
-from foopipes.connectors.sql.connection import Connection, Database, ReadOnlyError
+from foopipes.connectors.sql.connection import Connection, Database, ReadOnlyError, Transaction
+from foopipes.connectors.sql.fitting import fit
+from foopipes.connectors.sql.json_values import JsonReading
 from foopipes.connectors.sql.pool import Pool
 from foopipes.connectors.sql.results import Rows
-from foopipes.connectors.sql.rounding import assigned_fractions
 from foopipes.connectors.sql.writer import Shape, TableWrite, Writer
 
 _SCHEME = re.compile(r"(postgres(?:ql)?|mysql|mariadb|sqlite)(?:\+\w+)?(?=://)", re.IGNORECASE)
@@ -76,23 +78,29 @@ class SqlService(Service, names="sql"):
         """Done once committed. Writes land in the order of the calls."""
         return self._writer.write(write)
 
-    async def check(self, write: TableWrite) -> None:
-        """For a dry run: refuses rows that do not fit. The table may be one that the run would have created."""
+    async def check(self, write: TableWrite) -> bool:
+        """For a dry run: refuses rows that do not fit, and tells whether the table was found.
 
-        async def check_rows() -> None:
-            try:
-                table = await self._catalog.table(write.table)
-            except TaskError:
-                return
-            if table:
-                for row in write.rows:
-                    Shape(table, list(row), write.key).statements([row])
+        It may be one that the run would have created.
+        """
 
-        await self._catalog.trusting(check_rows, check_rows)
+        async def check_rows() -> bool:
+            assert self._pool
+            table = None
+            with suppress(TaskError):  # a SQLite file may be yet to be made
+                table = await self._pool.rehearse(partial(self._catalog.table, write.table))
+            if not table:
+                return False
+            for row, reading in zip(write.rows, write.readings(), strict=True):
+                shape = Shape(table, list(row), write.key)
+                shape.statements([shape.as_meant(row, reading)])
+            return True
+
+        return await self._catalog.trusting(check_rows, check_rows)
 
     async def run(
-        self, statements: Sequence[Statement], *, read_only: bool = False
-    ) -> Iterable[Mapping[str, Any]] | None:
+        self, statements: Sequence[Statement], reading: JsonReading, *, read_only: bool = False
+    ) -> Iterable[SourceRow] | None:
         """Commits them together, and gives the last result set. With `read_only`, a write raises `ReadOnlyError`."""
         assert self._pool
         if found := _OF_THE_SESSION.search(statements[0].skeleton):
@@ -104,13 +112,11 @@ class SqlService(Service, names="sql"):
         if read_only and may_create:
             raise ReadOnlyError("it creates something")
         await self._writer.catch_up()
-        if fractions := [found for each in statements for found in assigned_fractions(each, self._database.dialect)]:
-            check = partial(self._refuse_rounding, fractions)
-            await self._catalog.trusting(check, check)
         rows = Rows(self._folder)
 
         async def work(connection: Connection) -> None:
-            await connection.run(statements, rows, read_only=read_only)
+            fitted = partial(fit, self._catalog, self._database.dialect, reading, connection)
+            await connection.run(Transaction(statements, fitted, reading, read_only), rows)
 
         try:
             await (self._pool.rehearse(work) if read_only else self._pool.use(work, may_create=may_create))
@@ -118,14 +124,6 @@ class SqlService(Service, names="sql"):
             rows.close()
             raise
         return rows if rows.names else None
-
-    async def _refuse_rounding(self, fractions: Iterable[tuple[str, str | int, Any]]) -> None:
-        for name, field, value in fractions:
-            table = await self._catalog.table(name)
-            for place, column in enumerate(table.columns if table else ()):
-                is_meant = column.name.casefold() == field.casefold() if isinstance(field, str) else place == field
-                if is_meant and column.kind in ("integer", "decimal"):
-                    column.convert(value)
 
 
 def _database_class(scheme: str) -> Callable[[str, Path, str | None], Database]:

@@ -9,12 +9,21 @@ from contextlib import suppress
 from decimal import Decimal
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 from urllib.parse import unquote
 
 from foopipes.api import ArgumentError, FoopipesError, OutageError, Statement, TaskError, parse_filter, to_decimal
 from foopipes.connectors.sql.columns import Column, Kind, Table, instant_in_utc
-from foopipes.connectors.sql.connection import Connection, Database, Parameter, ReadOnlyError, parts_of, plain, quoted
+from foopipes.connectors.sql.connection import (
+    Connection,
+    Database,
+    Parameter,
+    ReadOnlyError,
+    Transaction,
+    parts_of,
+    plain,
+    quoted,
+)
 from foopipes.connectors.sql.results import Rows, json_or_text, to_json_value
 
 T = TypeVar("T")
@@ -49,15 +58,20 @@ class _Declared:
             self.value = read(text)
 
 
+class _DeclaredJson(NamedTuple):
+    stored: bytes
+
+
 # A declared type can be seen only through these, which apply to every connection that asks for `detect_types`.
 for _names, _read in (
-    ("json jsonb", json_or_text),
     ("bool boolean", {"0": False, "1": True}.__getitem__),
     ("datetime timestamp timestamptz", _to_instant),
     ("date", str),
 ):
     for _name in _names.split():
         sqlite3.register_converter(_name, partial(_Declared, _read))
+for _name in ("json", "jsonb"):
+    sqlite3.register_converter(_name, _DeclaredJson)
 
 
 class Sqlite(Database):
@@ -110,24 +124,25 @@ class _Sqlite(Connection):
         given = [_storable(value) for value in values]
         return await self._on_thread(lambda: self._connection.execute(sql, given).rowcount)
 
-    async def run(self, statements: Sequence[Statement], rows: Rows, *, read_only: bool) -> None:
-        await self._on_thread(partial(self._run, statements, rows, read_only))
+    async def run(self, transaction: Transaction, rows: Rows) -> None:
+        """Each call to the thread costs, so the first statement also begins and the last also commits."""
+        opening = _opening(transaction)
+        for number, statement in enumerate(transaction.statements, 1):
+            is_last = number == len(transaction.statements)
+            await self._on_thread(partial(self._run, opening, await transaction.fitted(statement), rows, is_last))
+            opening = []
 
-    def _run(self, statements: Sequence[Statement], rows: Rows, read_only: bool) -> None:
-        connection, codes = self._connection, [statement.skeleton for statement in statements]
-        if read_only:
-            connection.execute("pragma query_only = on")
-        if len(statements) > 1 or not _OUTSIDE_TRANSACTIONS.match(codes[0]):
-            connection.execute("begin" if read_only or all(map(_ONLY_READS.match, codes)) else "begin immediate")
-        elif read_only:
-            raise ReadOnlyError("it cannot be tried in a transaction")
-        for statement in statements:
-            cursor = connection.execute(*_filled(statement))
-            if cursor.description:
-                rows.start([column[0] for column in cursor.description], [_read_value] * len(cursor.description))
-                while batch := cursor.fetchmany(rows.wanted):
-                    rows.add(batch)
-        connection.commit()
+    def _run(self, opening: Sequence[str], statement: Statement, rows: Rows, commits: bool) -> None:
+        for sql in opening:
+            self._connection.execute(sql)
+        cursor = self._connection.execute(*_filled(statement))
+        if cursor.description:
+            names = [column[0] for column in cursor.description]
+            rows.start(names, [partial(_read_value, rows, name) for name in names])
+            while batch := cursor.fetchmany(rows.wanted):
+                rows.add(batch)
+        if commits:
+            self._connection.commit()
 
     async def describe(self, table: str) -> Table | None:
         return await self._on_thread(partial(self._describe, table.strip('"')))
@@ -164,6 +179,17 @@ class _Sqlite(Connection):
         self._thread.shutdown(wait=False)
 
 
+def _opening(transaction: Transaction) -> list[str]:
+    codes = [statement.skeleton for statement in transaction.statements]
+    if len(codes) == 1 and _OUTSIDE_TRANSACTIONS.match(codes[0]):
+        if transaction.read_only:
+            raise ReadOnlyError("it cannot be tried in a transaction")
+        return []
+    if transaction.read_only:
+        return ["pragma query_only = on", "begin"]
+    return ["begin" if all(map(_ONLY_READS.match, codes)) else "begin immediate"]
+
+
 class _Untyped(Column, frozen=True):
     def convert(self, value: Any) -> Any:
         return plain(value)
@@ -173,6 +199,8 @@ def _column(name: str, declared: str, is_required: bool) -> Column:
     kind = next((kind for words, kind in _KINDS.items() if re.search(words, declared)), None)
     if kind == "float":
         return _Float(name, kind, is_required=bool(is_required))
+    if kind == "json" and not re.search("char|clob|text|blob", declared):
+        return _NumericJson(name, kind, is_required=bool(is_required))
     scale = re.search(r"\(\s*\d+\s*(?:,\s*(\d+)\s*)?\)", declared) if kind == "decimal" else None
     places = int(scale[1] or 0) if scale else None
     return (Column if kind else _Untyped)(name, kind or "other", places=places, is_required=bool(is_required))
@@ -183,6 +211,16 @@ class _Float(Column, frozen=True):
         if value == "NaN":
             raise TaskError(f"{self.name} cannot take NaN, which SQLite would store as null")
         return None if (number := super().convert(value)) is None else float(number)
+
+
+class _NumericJson(Column, frozen=True):
+    """SQLite knows no type `json`, and so stores a document that is one number as a number of its own."""
+
+    def convert(self, value: Any) -> Any:
+        is_rounded = isinstance(value, float) or (type(value) is int and not -(2**63) <= value < 2**63)
+        if is_rounded and Decimal(f"{(exact := to_decimal(value)):.15g}") != exact:
+            raise TaskError(f"{self.name} cannot take the number {exact}, which SQLite would round; make that a text")
+        return super().convert(value)
 
 
 def _storable(value: Any) -> Any:
@@ -227,5 +265,8 @@ def _compare_times(a: str, b: str) -> int:
     return (a > b) - (a < b)
 
 
-def _read_value(value: Any) -> Any:
+def _read_value(rows: Rows, name: str, value: Any) -> Any:
+    if type(value) is _DeclaredJson:
+        rows.as_json[name] = json_or_text
+        return value.stored.decode(errors="replace")
     return value.value if type(value) is _Declared else to_json_value(value)

@@ -17,8 +17,10 @@ from foopipes.api import (
     Task,
     TaskError,
     WriteTarget,
+    source_rows,
 )
 from foopipes.connectors.sql.connection import ReadOnlyError
+from foopipes.connectors.sql.json_values import JsonReading, JsonText
 from foopipes.connectors.sql.service import SqlService
 from foopipes.connectors.sql.writer import TableWrite
 
@@ -42,6 +44,8 @@ class RunSql(Task, names="sql", default="statement"):
     """One statement, or a list that is one transaction. The rows are those of the last that has a result set."""
     service: Annotated[SqlService, DefaultService("sql")]
     """The database."""
+    json_text: JsonText | None = None
+    """Whether text for a JSON column spells JSON, or is a string. By default, [its source decides](sql.md#json)."""
 
     def prepare(self, setup: Setup) -> None:
         if self.statement == []:
@@ -55,8 +59,9 @@ class RunSql(Task, names="sql", default="statement"):
         statements = [self.statement] if isinstance(self.statement, Statement) else self.statement
         if not statements:  # `each` had no match
             return item
+        reading = JsonReading(source_rows(item.provenance, None), self.json_text)
         try:
-            rows = await self.service.run(statements, read_only=bool(run.hold_back))
+            rows = await self.service.run(statements, reading, read_only=bool(run.hold_back))
         except ReadOnlyError:
             assert run.hold_back
             for statement in statements:
@@ -64,7 +69,7 @@ class RunSql(Task, names="sql", default="statement"):
                     Effect(f"run in {self.service.name}: {statement}", details={"parameters": statement.values})
                 )
             return item
-        return item if rows is None else (item.with_data(row, f"row {n}") for n, row in enumerate(rows, 1))
+        return item if rows is None else (item.with_row(row, f"row {n}") for n, row in enumerate(rows, 1))
 
 
 class _WriteRows(Task, default="table"):
@@ -72,18 +77,20 @@ class _WriteRows(Task, default="table"):
     """Its name, which may start with its schema."""
     service: Annotated[SqlService, DefaultService("sql")]
     """The database."""
+    json_text: JsonText | None = None
+    """Whether text for a JSON column spells JSON, or is a string. By default, [its source decides](sql.md#json)."""
 
     is_light = True
     one_output = True
 
     def _write(self, item: Item, run: RunContext, key: Sequence[str]) -> Outputs:
         run.record.destination_address = f"{self.service.name}/{self.table}"
-        write = TableWrite(self.table, key, _rows_in(item.data))
+        write = TableWrite(self.table, key, _rows_in(item.data), item.provenance, self.json_text)
         return self._rehearse(write, item, run.hold_back) if run.hold_back else self.service.write(write)
 
     async def _rehearse(self, write: TableWrite, item: Item, hold_back: Callable[[Effect], None]) -> Item:
-        await self.service.check(write)
-        hold_back(Effect(f"{self.names[0]} into {self.table} in {self.service.name}", item.data))
+        doubt = "" if await self.service.check(write) else ", where no such table was found"
+        hold_back(Effect(f"{self.names[0]} into {self.table} in {self.service.name}{doubt}", item.data))
         return item
 
 

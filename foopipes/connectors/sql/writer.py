@@ -3,15 +3,16 @@
 import asyncio
 from collections.abc import Hashable, Iterator, Sequence
 from functools import partial
-from itertools import chain, groupby, islice, pairwise
+from itertools import groupby, pairwise
 from typing import Any
 
 from msgspec import Struct
 
-from foopipes.api import Batcher, TaskError
+from foopipes.api import Batcher, Provenance, TaskError, source_rows
 from foopipes.connectors.sql.catalog import Catalog
 from foopipes.connectors.sql.columns import Table
 from foopipes.connectors.sql.connection import Connection, Write
+from foopipes.connectors.sql.json_values import JsonReading, JsonText
 from foopipes.connectors.sql.pool import Pool
 
 _MOST_ITEMS = 2000
@@ -24,6 +25,13 @@ class TableWrite(Struct, frozen=True):
     table: str
     key: Sequence[str]
     rows: Sequence[dict[str, Any]]
+    provenance: Provenance = ()
+    json_text: JsonText | None = None
+
+    def readings(self) -> Iterator[JsonReading]:
+        """One for each row."""
+        for number in range(len(self.rows)):
+            yield JsonReading(source_rows(self.provenance, self.rows, number), self.json_text)
 
 
 class Shape:
@@ -40,6 +48,10 @@ class Shape:
         if key and frozenset(column.name for column in self.key) not in table.unique:
             raise TaskError(f"the table {table.sql_name} has no primary key or unique index on just {', '.join(key)}")
         self._key_places = [self.columns.index(column) for column in self.key]
+        self.json_fields = [field for field, column in zip(fields, self.columns, strict=True) if column.kind == "json"]
+
+    def as_meant(self, row: dict[str, Any], reading: JsonReading) -> dict[str, Any]:
+        return row | {field: reading.value(row[field], field) for field in self.json_fields}
 
     def statements(self, rows: Sequence[dict[str, Any]]) -> list[Write]:
         """A key that comes again starts a new statement, as PostgreSQL demands."""
@@ -112,7 +124,8 @@ class Writer:
         """Rows for one table keep their order."""
         groups, latest, shapes = list[_AlikeRows](), dict[str, _AlikeRows](), dict[tuple[Any, ...], Shape]()
         forms = [(write.table, write.key, tuple(row)) for write in batch for row in write.rows]
-        rows = chain.from_iterable([write.rows for write in batch])
+        rows = [row for write in batch for row in write.rows]
+        readings, end = list[JsonReading](), 0
         for (name, key, fields), alike in groupby(forms):
             if not (shape := shapes.get(form := (name, tuple(key), fields))):
                 if not (table := await self._catalog.table(name)):
@@ -121,7 +134,11 @@ class Writer:
             if not (group := latest.get(shape.table.sql_name)) or group[0] is not shape:
                 group = latest[shape.table.sql_name] = shape, []
                 groups.append(group)
-            group[1].extend(islice(rows, len(list(alike))))
+            start, end = end, end + len(list(alike))
+            if shape.json_fields:
+                readings = readings or [reading for write in batch for reading in write.readings()]
+            given = rows[start:end]
+            group[1].extend(map(shape.as_meant, given, readings[start:end]) if shape.json_fields else given)
         return groups
 
 

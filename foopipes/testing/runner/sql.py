@@ -1,13 +1,14 @@
 """Stands in for an SQL database."""
 
 import asyncio
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from collections.abc import Iterable, Sequence
 
 from foopipes.binding.sql import Statement
 from foopipes.connectors.sql import SqlService
+from foopipes.connectors.sql.json_values import JsonReading
 from foopipes.connectors.sql.writer import TableWrite
 from foopipes.core.errors import TaskError
+from foopipes.core.provenance import SourceRow
 from foopipes.core.service import Host
 from foopipes.testing.runner.world import world_of
 
@@ -30,8 +31,8 @@ class CannedSql(SqlService):
             self._world.note("rows", service=self.name, table=write.table, data=row)
 
     async def run(
-        self, statements: Sequence[Statement], *, read_only: bool = False
-    ) -> Iterable[Mapping[str, Any]] | None:
+        self, statements: Sequence[Statement], reading: JsonReading, *, read_only: bool = False
+    ) -> Iterable[SourceRow] | None:
         world, rows = self._world, None
         for statement in statements:
             call = {"statement": str(statement), "parameters": list(statement.values)}
@@ -44,4 +45,4 @@ class CannedSql(SqlService):
             if (answer := await world.answer(fitting)).error is not None:
                 raise TaskError(answer.error)
             rows = rows if answer.rows is None else answer.rows
-        return rows
+        return None if rows is None else map(SourceRow, rows)

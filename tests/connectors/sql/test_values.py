@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from foopipes.api import TaskError, dump_json
+from foopipes.api import TaskError, dump_json, parse_json
 from foopipes.connectors.sql.columns import Column
 
 AT = {"postgres": "timestamptz", "pgbouncer": "timestamptz", "mariadb": "datetime(6)", "sqlite": "datetime"}
@@ -105,7 +105,9 @@ async def test_json(db):
     await check(
         db,
         "json",
-        {document: document, json.dumps(document): document, '"text"': '"text"', "true": "true", '"{a"': None},
+        {document: document, json.dumps(document): None, "true": "true"}
+        | {text: text for text in ('"text"', '"{a"', '""', '"5"', "null", "0.5", "9223372036854775807")}
+        | {long: None if db.kind == "sqlite" else long for long in ("0.30000000000000004", "12345678901234567891")},
     )
 
 
@@ -127,7 +129,7 @@ UUID = '"a0eebc99-9c0b-4ef8-bb6d-6bb9bd380a11"'
         ("text[]", {'["a,\\"\\\\",null,"NULL",""]': '["a,\\"\\\\",null,"NULL",""]', "[]": "[]"}),
         ("int[]", {"[[1,2],[3,4]]": "[[1,2],[3,4]]", '"[1]"': "[1]", '"{2}"': "[2]", "[5.7]": None}),
         ("numeric(4,2)[]", {"[0,1.5]": "[0.00,1.50]", "[1.005]": None}),
-        ("jsonb[]", {'[{"a":1},[2]]': '[{"a":1},[2]]'}),
+        ("jsonb[]", {'[{"a":1},[2],"[3]",""]': '[{"a":1},[2],"[3]",""]'}),
         ("timestamptz[]", {'["2024-01-02T10:00:00+01:00"]': '["2024-01-02T09:00:00Z"]'}),
         ("interval", {'"1 mon 2 days 3.5 sec"': '"P1M2DT3.5S"', '"P-1DT60S"': '"P-1DT60S"'}),
         ("timestamp", {'"infinity"': '"infinity"', '"9999-12-31 23:59:59.999999"': '"9999-12-31T23:59:59.999999Z"'}),
@@ -185,6 +187,8 @@ async def test_a_time_with_a_zone_is_right_as_a_parameter_and_stays_text_as_text
         "insert into v values ('a', 1, #{text})",
         "insert into v (n, price) values (1, #{fraction}), (#{fraction}, 1)",
         "update v set note = #{text}, price = #{text} where n = 0",
+        "insert into v (n) values (1) on conflict do update set price = #{text}",
+        "insert into v (n) values (1) on duplicate key update price = #{text}",
     ],
 )
 async def test_a_fraction_that_a_statement_would_round_fails(db, statement):
@@ -209,9 +213,9 @@ async def test_text_is_never_compared_with_a_number_as_zero(db):
 @pytest.mark.parametrize("number", ["0.10000000000000000001", "18446744073709551617"])
 def test_a_number_that_mysql_would_round_inside_json_fails(number):
     column, fitting = Column("v", "json", rounds_in_json=True), '[19.90,18446744073709551615,"0.10000000000000000001"]'
-    assert column.convert(fitting) == fitting
+    assert column.convert(parse_json(fitting)) == fitting
     with pytest.raises(TaskError, match=f"would round the number {number}"):
-        column.convert(f'{{"a": [{number}]}}')
+        column.convert(parse_json(f'{{"a": [{number}]}}'))
 
 
 async def test_sqlite_refuses_the_nan_that_it_would_store_as_null(lite):
