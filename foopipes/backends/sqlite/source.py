@@ -15,12 +15,12 @@ from foopipes.backends.sqlite.transaction import Effect, Statement
 
 log = logging.getLogger(__name__)
 
-FORGET = Statement("messages", Effect.TIDIES, "DELETE FROM messages WHERE position IN (VALUES {rows})")
-_FORGET_LISTED = Statement(
+FORGET = Statement(
     "messages",
     Effect.TIDIES,
     "DELETE FROM messages WHERE position IN (SELECT value FROM (VALUES {rows}), json_each(column1))",
 )
+"""Each row is a position, or a JSON list of them."""
 
 # A page grows with what its pipeline takes at once, so that hundreds of pipelines do not each hold a large one.
 _FEWEST_ROWS, _MOST_ROWS = 256, 1024
@@ -67,7 +67,7 @@ class Acknowledgements:
 
     def write(self) -> None:
         if self._positions:
-            self._lane.write(_FORGET_LISTED, [(json.dumps(self._positions),)]).add_done_callback(_note_failure)
+            self._lane.write(FORGET, [(json.dumps(self._positions),)]).add_done_callback(_note_failure)
             self._positions = []
 
     async def flush(self) -> None:
