@@ -1,6 +1,7 @@
 """What a value was where it was read: the text `[1]` is a list in a CSV cell, but a string in a JSON column."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
+from itertools import cycle
 from typing import Any, Literal
 
 from msgspec import Struct
@@ -14,6 +15,8 @@ class SourceRow(Struct, frozen=True):
     cells: Mapping[str, Any]
     json_fields: Sequence[str] = ()
     """Those that held a JSON value. JSON's null is one, and SQL's is not."""
+    unset_json_fields: Sequence[str] = ()
+    """The JSON columns that held SQL's null."""
 
 
 class Collected(Struct, frozen=True):
@@ -41,11 +44,15 @@ def combined(outer: Provenance, inner: Provenance) -> Provenance:
     return (*outer, *(row for row in inner if row not in outer))
 
 
-def read_as(rows: Sequence[SourceRow], value: Any, field: str = "") -> ReadAs | None:
-    """Text is found by its value, so that its field may have been renamed. Null can only be found by its field."""
+def read_as(rows: Sequence[SourceRow], value: Any, field: str, beside: Container[str]) -> ReadAs | None:
+    """How the value of a field was read, which may have been renamed since. `beside` are the other fields now."""
     for row in rows:
         if field in row.cells and row.cells[field] == value:
             return "json" if field in row.json_fields else "text" if type(value) is str else None
+    if value is None:  # it has nothing to be known by, except that a field with such a null is gone
+        has_json = any(row.cells[name] is None and name not in beside for row in rows for name in row.json_fields)
+        has_sql = any(name not in beside for row in rows for name in row.unset_json_fields)
+        return "json" if has_json and not has_sql else None
     if type(value) is not str:
         return None
     if any(row.cells[name] == value for row in rows for name in row.json_fields):
@@ -54,20 +61,23 @@ def read_as(rows: Sequence[SourceRow], value: Any, field: str = "") -> ReadAs | 
 
 
 def describe_provenance(provenance: Provenance, data: Any) -> tuple[dict[str, ReadAs], ...]:
-    """For a dead letter: how the fields of each row in the data were read. It holds none of the values."""
+    """For a dead letter: how the fields of each row were read, or of all if alike. It holds none of the values."""
     described = tuple(
-        {field: how for field, value in row.items() if (how := read_as(rows, value, field))}
+        {field: how for field, value in row.items() if (how := read_as(rows, value, field, row))}
         for number, row in enumerate(_rows_in(data) if provenance else ())
         for rows in [source_rows(provenance, data, number)]
     )
-    return described if any(described) else ()
+    if not any(described):
+        return ()
+    return described[:1] if all(fields == described[0] for fields in described) else described
 
 
 def restore_provenance(described: Sequence[Mapping[str, ReadAs]], data: Any) -> Provenance:
     """The data may have been edited since, and a field that is still there counts as read the same way."""
-    if not described or len(rows := _rows_in(data)) != len(described):
+    rows = _rows_in(data)
+    if len(described) not in (1, len(rows)):
         return ()
-    each = [(_source_row(row, fields),) for row, fields in zip(rows, described, strict=True)]
+    each = [(_source_row(row, fields),) for row, fields in zip(rows, cycle(described))]
     return Collected(data, each) if type(data) is list else each[0]
 
 

@@ -1,4 +1,4 @@
-"""Filters that give text."""
+"""Filters that give text, or read it."""
 
 import base64
 import hashlib
@@ -9,9 +9,11 @@ import unicodedata
 from typing import Any
 
 from foopipes.binding.filters.registry import Conversion, declare
+from foopipes.core.errors import TaskError
 from foopipes.core.json import encode_json
 from foopipes.core.limits import MAX_BODY_BYTES
 from foopipes.core.patterns import Regex
+from foopipes.formats.json import parse_json
 
 _HMAC_ALGORITHMS = ("sha256", "sha1", "sha384", "sha512", "md5")
 _APOSTROPHES = dict.fromkeys(map(ord, "'\u2019"))
@@ -115,6 +117,19 @@ def _slug() -> Conversion:
 def _json() -> Conversion:
     """JSON text."""
     return lambda value: encode_json(value).decode()
+
+
+@declare("parsejson", ('{"a":1}', "parsejson"))
+def _parsejson() -> Conversion:
+    """The value that JSON text spells."""
+
+    def parsejson(value: Any) -> Any:
+        try:
+            return parse_json(value) if isinstance(value, str | bytes) else value
+        except TaskError as error:
+            raise ValueError(str(error)) from None
+
+    return parsejson
 
 
 @declare("html", ("R&D", "html"))

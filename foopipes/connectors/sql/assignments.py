@@ -11,8 +11,11 @@ from foopipes.connectors.sql.columns import Column, Table
 _NAME = r"""(?:\w+|"[^"]+"|`[^`]+`)"""
 _TABLE = rf"(?P<table>{_NAME}(?:\.{_NAME})?)"
 _INSERT = re.compile(
-    rf"\s*(?:insert|replace)\b[\w\s]*?\binto\s+{_TABLE}\s*(?:\((?P<columns>[^()]*)\)\s*)?\bvalues\s*\(", re.I
+    rf"\s*(?:insert|replace)\b[\w\s]*?\binto\s+{_TABLE}\s*(?:\((?P<columns>[^()]*)\)\s*)?\b(?:values\s*\(|select\b)",
+    re.I,
 )
+_SIGN = re.compile(r"[(),]|\b(?:from|where|on|returning|union)\b|;|$", re.I)
+_LONE_PARAMETER = re.compile(r"\s*\0(?:\s+as\s+\w+)?\s*", re.I)
 _NEXT_ROW = re.compile(r"\s*,\s*\(")
 _UPDATE = re.compile(rf"\s*update\s+{_TABLE}\s+set\b", re.I)
 _ASSIGNED = re.compile(
@@ -57,15 +60,16 @@ def _bare(name: str) -> str:
 def _parameters_in_rows(code: str, start: int) -> Iterator[tuple[int, int]]:
     """Each value that is one parameter, from the row that begins at `start`: its place in its row, and in the code."""
     depth = number = 0
-    for sign in re.compile(r"[(),]").finditer(code, start):
+    for sign in _SIGN.finditer(code, start):
         if sign.start() < start:  # between two rows
             continue
         depth += (sign[0] == "(") - (sign[0] == ")")
-        if depth < 0 or (sign[0] == "," and not depth):
-            if code[start : sign.start()].strip() == "\0":
+        ends_row = depth < 0 or (not depth and sign[0] not in (",", ")"))
+        if ends_row or (sign[0] == "," and not depth):
+            if _LONE_PARAMETER.fullmatch(code, start, sign.start()):
                 yield number, code.index("\0", start)
             start, number = sign.end(), number + 1
-        if depth < 0:
+        if ends_row:
             if not (following := _NEXT_ROW.match(code, start)):
                 return
             start, depth, number = following.end(), 0, 0

@@ -22,9 +22,12 @@ class Catalog:
         self._tables: dict[str, Table] = {}
         self._trusted_until = 0.0
 
+    def known(self, name: str) -> Table | None:
+        return self._tables.get(name)
+
     async def table(self, name: str, connection: Connection | None = None) -> Table | None:
         """That one is missing is not remembered, since it may be made at any time."""
-        if table := self._tables.get(name):
+        if table := self.known(name):
             return table
         describe = methodcaller("describe", name)
         if table := await (describe(connection) if connection else self._pool.use(describe)):

@@ -2,6 +2,7 @@
 
 import base64
 import json
+import re
 from collections.abc import Callable, Mapping, Sequence
 from decimal import Decimal
 from functools import cached_property
@@ -17,6 +18,8 @@ Kind = Literal["integer", "decimal", "float", "boolean", "text", "json", "bytes"
 _to_int, _to_number, _to_bool, _to_instant = (parse_filter(name).apply for name in ("int", "number", "bool", "date"))
 _NOT_FINITE = ("NaN", "Infinity", "-Infinity", "infinity", "-infinity")
 _LETTERS = {"t": True, "y": True, "f": False, "n": False}
+_HEX = re.compile(r"\\x(?:[0-9a-fA-F]{2})*+")
+_BASE64_OBJECT = re.compile(r'\{"base64":"[\w+/=]*+"\}')
 _MIDNIGHT = " 00:00:00"
 _NEEDS_NO_CONVERSION: Mapping[Kind, type] = {"integer": int, "text": str, "boolean": bool}
 
@@ -79,6 +82,8 @@ class Table(Struct, frozen=True, dict=True):
 
 def instant_in_utc(value: Any) -> str:
     """As every server reads it in a session that is in UTC."""
+    if type(value) is str and value.startswith("0000-00-00"):
+        raise ValueError("it is MySQL's zero date; to read that as null, select nullif(column, 0)")
     return str(_to_instant(value)).removesuffix("Z").replace("T", " ")[: len("2000-01-01 00:00:00.000000")]
 
 
@@ -103,6 +108,15 @@ def _has_more_places(number: Decimal, places: int) -> bool:
     _, digits, exponent = number.as_tuple()
     surplus = -int(exponent) - places
     return surplus > 0 and any(digits[-surplus:])
+
+
+def _bytes(value: Any, _: Column) -> bytes:
+    """In a CSV cell, PostgreSQL writes them in hex and `file` as JSON."""
+    if type(value) is str and _HEX.fullmatch(value):
+        return bytes.fromhex(value[2:])
+    if type(value) is str and _BASE64_OBJECT.fullmatch(value):
+        value = parse_json(value)
+    return found if (found := bytes_in(value)) is not None else as_text(value).encode()
 
 
 def _boolean(value: Any, _: Column) -> Any:
@@ -154,7 +168,7 @@ _CONVERSIONS: Mapping[Kind, Callable[[Any, Column], Any]] = {
     "boolean": _boolean,
     "text": lambda value, _: as_text(value),
     "json": _json,
-    "bytes": lambda value, _: found if (found := bytes_in(value)) is not None else as_text(value).encode(),
+    "bytes": _bytes,
     "date": _date,
     "instant": lambda value, _: value if value in _NOT_FINITE else instant_in_utc(value),
     "array": _array,

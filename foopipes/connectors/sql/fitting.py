@@ -10,25 +10,29 @@ from foopipes.connectors.sql.json_values import JsonReading
 async def fit(
     catalog: Catalog, dialect: SqlDialect, reading: JsonReading, connection: Connection, statement: Statement
 ) -> Statement:
-    """Refuses a fraction that would be rounded, and spells out JSON for a server that takes it as text.
+    """Converts them as `insert` would. PostgreSQL tells their types itself, but not how many decimals they hold.
 
     It asks on the statement's own connection, which knows the tables that its transaction has made.
     """
     if not (assigned := assignments(statement.skeleton, dialect)):
         return statement
-    names_its_json = dialect == "postgres"
+    tells_types = dialect == "postgres"
 
     async def attempt() -> Statement:
         values = list(statement.values)
         for assignment in assigned:
-            may_round = is_fraction(value := values[number := assignment.parameter])
-            if names_its_json and not may_round:
+            value = values[number := assignment.parameter]
+            if tells_types and not is_fraction(value):
                 continue
             column = assignment.column_in(await catalog.table(assignment.table, connection))
-            if column and may_round and column.kind in ("integer", "decimal"):
+            if not column or column.kind == "other":
+                continue
+            if not tells_types:
+                values[number] = column.convert(
+                    reading.parameter(statement, number) if column.kind == "json" else value
+                )
+            elif column.kind in ("integer", "decimal"):
                 column.convert(value)
-            elif column and column.kind == "json" and not names_its_json:
-                values[number] = column.convert(reading.parameter(statement, number))
         return statement._replace(values=tuple(values))
 
     return await catalog.trusting(attempt, attempt)

@@ -1,7 +1,6 @@
 """Which JSON value is meant by one that is bound for a JSON column: text may be a string, or spell a document."""
 
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Container, Sequence
 from typing import Any, Final, Literal
 
 from msgspec import Raw, Struct
@@ -19,27 +18,30 @@ class JsonReading(Struct, frozen=True):
     """What is known of one row's values, or one statement's."""
 
     source_rows: Sequence[SourceRow] = ()
+    fields: Container[str] = ()
+    """Those that it has now."""
     json_text: JsonText | None = None
 
     def value(self, given: Any, name: str, *, is_cast: bool = False) -> Any:
-        """`name` is that of its field. With `is_cast`, the statement itself says that a document is meant."""
+        """`name` is that of its field. With `is_cast`, the statement itself says that text spells JSON."""
         if given is None:
-            return JSON_NULL if read_as(self.source_rows, None, name) == "json" else None
-        if type(given) is not str or self.json_text == "string":
+            return JSON_NULL if read_as(self.source_rows, None, name, self.fields) == "json" else None
+        if type(given) is not str or self.json_text == "string" or _is_plain_words(given):
             return given
-        how = "text" if self.json_text == "parse" else read_as(self.source_rows, given, name)
-        if how == "text":
-            return _cell(given, name)
-        if how is None and _starts_document(given):
-            with suppress(FormatError):
-                document = parse_json(given)
-                if is_cast:
-                    return document
-                raise TaskError(
-                    f"{name} is the text {given[:80]!r}, which spells JSON: write `jsonText: parse` to store that "
-                    "document, or `jsonText: string` to store the text as a JSON string"
-                )
-        return given
+        how = "text" if self.json_text == "parse" else read_as(self.source_rows, given, name, self.fields)
+        if how == "json":
+            return given
+        if how is None and not is_cast:
+            raise TaskError(
+                f"{name} is the text {given[:80]!r}, which a JSON column can take in two ways: write `jsonText: parse` "
+                "if such text spells JSON, as a CSV cell does, or `jsonText: string` if it is a JSON string"
+            )
+        try:
+            return _spelled(given) if given else None  # a cell has no other way to say null
+        except FormatError as error:
+            raise TaskError(
+                f"{name} cannot take {given[:80]!r}: {error}; if it is meant as plain text, write `jsonText: string`"
+            ) from None
 
     def parameter(self, statement: Statement, number: int, *, is_cast: bool = False) -> Any:
         given, binding = statement.values[number], statement.bindings[number]
@@ -53,17 +55,12 @@ def _spelled(text: str) -> Any:
     return JSON_NULL if value is None else value
 
 
-def _starts_document(text: str) -> bool:
-    return text.lstrip().startswith(("{", "["))
-
-
-def _cell(text: str, name: str) -> Any:
-    """A cell has no other way to say null than to be empty. Plain words are a string, as `file` writes one."""
+def _is_plain_words(text: str) -> bool:
+    """They are a string whatever their source, which is also how `file` writes one in a cell."""
+    if not text or text.lstrip().startswith(("{", "[")):
+        return False
     try:
-        return _spelled(text) if text else None
-    except FormatError as error:
-        if not _starts_document(text):
-            return text
-        raise TaskError(
-            f"{name} cannot take {text[:80]!r}: {error}; `jsonText: string` stores text as a JSON string"
-        ) from None
+        parse_json(text)
+    except FormatError:
+        return True
+    return False

@@ -281,6 +281,8 @@ class _MySql(Connection):
 
 
 def _kind(data_type: str, column_type: str) -> Kind:
+    if data_type == "enum" and re.search(r"[(,]''[,)]", column_type):  # so that "" is not taken for null
+        return "text"
     return "boolean" if column_type == "tinyint(1)" else _KINDS.get(data_type, "other")
 
 

@@ -25,10 +25,10 @@ class Pool:
         """Repeats the work through an outage. Raises `TaskError` for what the database refuses."""
         return await self.supervisor.retry_forever("", partial(self._attempt, work, may_create=may_create))
 
-    async def rehearse(self, work: Callable[[Connection], Awaitable[T]]) -> T:
-        """Once, on a connection that is not used again. Raises `ReadOnlyError` too."""
+    async def rehearse(self, work: Callable[[Connection], Awaitable[T]], *, may_reuse: bool = False) -> T:
+        """Once, by default on a connection that is not used again. Raises `ReadOnlyError` too."""
         try:
-            return await self._attempt(work, may_create=False, may_reuse=False)
+            return await self._attempt(work, may_create=False, may_reuse=may_reuse)
         except ReadOnlyError:
             raise
         except OutageError as error:

@@ -33,7 +33,7 @@ from foopipes.connectors.sql.results import Conversion, Rows, instant_text, to_j
 _KINDS: Mapping[str, Kind] = {
     **dict.fromkeys(("int2", "int4", "int8"), "integer"),
     **dict.fromkeys(("float4", "float8"), "float"),
-    **dict.fromkeys(("text", "varchar", "bpchar", "name", "citext"), "text"),
+    **dict.fromkeys(("text", "varchar", "bpchar", "name", "citext", "ltree", "hstore", "tsvector", "xml"), "text"),
     **dict.fromkeys(("json", "jsonb"), "json"),
     **dict.fromkeys(("timestamp", "timestamptz"), "instant"),
     "numeric": "decimal",
@@ -49,14 +49,17 @@ _INFINITE_DAYS = {2**31 - 1: "infinity", -(2**31): "-infinity"}
 
 _FIND_TABLE = "select coalesce(to_regclass($1), to_regclass($2))::text"
 # A cast to a domain, or to a type with its length, would cut a text short where an assignment refuses it.
+# An enum that has "" counts as text, so that this is not taken for null.
 _COLUMNS = """
     with recursive typed (number, type, modifier) as (
         select attnum, atttypid, atttypmod from pg_attribute
         where attrelid = $1::text::regclass and attnum > 0 and not attisdropped
         union all
         select number, typbasetype, typtypmod from typed join pg_type on oid = type where typtype = 'd')
-    select attname::text, coalesce(member.typname, own.typname)::text, member.oid is not null,
-           format_type(own.oid, -1), modifier, attnotnull and not atthasdef and attidentity = ''
+    select attname::text,
+           case when exists (select from pg_enum where enumtypid = coalesce(member.oid, own.oid) and enumlabel = '')
+                then 'text' else coalesce(member.typname, own.typname)::text end,
+           member.oid is not null, format_type(own.oid, -1), modifier, attnotnull and not atthasdef and attidentity = ''
     from typed join pg_type own on own.oid = type and own.typtype <> 'd'
     join pg_attribute on attrelid = $1::text::regclass and attnum = number
     left join pg_type member on member.oid = own.typelem and own.typcategory = 'A'
@@ -112,7 +115,7 @@ class _Postgres(Connection):
 
     async def _run(self, statement: Statement, rows: Rows, reading: JsonReading) -> None:
         parts = list(parts_of(statement, Postgres.dialect))
-        columns = await self._types_of(parts) if statement.values else []
+        columns = await self._types_of(statement, parts) if statement.values else []
         places = [self._placeholder(number, column) for number, column in enumerate(columns, 1)]
         values = list(_values(statement, parts, columns, reading))
         prepared = await self._connection.prepare(_joined(parts, places), name="")
@@ -127,14 +130,14 @@ class _Postgres(Connection):
             if len(batch) < wanted:
                 break
 
-    async def _types_of(self, parts: Sequence[str | Parameter]) -> list[Column]:
+    async def _types_of(self, statement: Statement, parts: Sequence[str | Parameter]) -> list[Column]:
         """As the server infers them. One that could be anything, as in `#{a} is null`, is text."""
         places = [f"${number}" for number in range(1, len(parts) // 2 + 1)]
         await self._connection.execute("savepoint typing")
         while True:
             try:
                 prepared = await self._connection.prepare(_joined(parts, places), name="")
-                return [_parameter(number, type_) for number, type_ in enumerate(prepared.get_parameters(), 1)]
+                return list(map(_parameter, (each.written for each in statement.bindings), prepared.get_parameters()))
             except asyncpg.IndeterminateDatatypeError as error:
                 if not (untyped := re.search(r"\$\d+", str(error))) or untyped[0] not in places:
                     raise
@@ -189,13 +192,11 @@ def _values(
         yield _text(column.convert(value))
 
 
-def _parameter(number: int, type_: Any) -> Column:
+def _parameter(binding: str, type_: Any) -> Column:
     name = type_.name.removesuffix("[]")
     sql_type = f"{quoted(type_.schema)}.{quoted(name)}"
     is_array = name != type_.name
-    return _column(
-        f"parameter {number}, of the type {type_.name},", name, is_array, sql_type + "[]" * is_array, -1, False
-    )
+    return _column(f"{binding}, of the type {type_.name},", name, is_array, sql_type + "[]" * is_array, -1, False)
 
 
 def _column(name: str, type_name: str, is_array: bool, sql_type: str, modifier: int, is_required: bool) -> Column:

@@ -71,7 +71,7 @@ class Rows:
                 row[name] = self.as_json[name](row[name])
             except (ValueError, RecursionError) as error:
                 raise _unreadable(name, error) from None
-        return SourceRow(row, json_fields)
+        return SourceRow(row, json_fields, [name for name in self.as_json if name not in json_fields])
 
     def close(self) -> None:
         self._file.close()

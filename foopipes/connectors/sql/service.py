@@ -17,7 +17,7 @@ from foopipes.connectors.sql.fitting import fit
 from foopipes.connectors.sql.json_values import JsonReading
 from foopipes.connectors.sql.pool import Pool
 from foopipes.connectors.sql.results import Rows
-from foopipes.connectors.sql.writer import Shape, TableWrite, Writer
+from foopipes.connectors.sql.writer import TableWrite, Writer, check_rows
 
 _SCHEME = re.compile(r"(postgres(?:ql)?|mysql|mariadb|sqlite)(?:\+\w+)?(?=://)", re.IGNORECASE)
 _OF_THE_SESSION = re.compile(r"\b(last_insert_id|last_insert_rowid|lastval)\s*\(\s*\)", re.IGNORECASE)
@@ -64,6 +64,7 @@ class SqlService(Service, names="sql"):
         self._pool = Pool(self._database, self.max_connections)
         self._catalog = Catalog(self._pool)
         self._writer = Writer(self._pool, self._catalog)
+        self._checking = asyncio.Lock()  # so that a dry run prints its rows in order
 
     async def close(self) -> None:
         if self._pool:
@@ -84,19 +85,17 @@ class SqlService(Service, names="sql"):
         It may be one that the run would have created.
         """
 
-        async def check_rows() -> bool:
+        async def attempt() -> bool:
             assert self._pool
             table = None
             with suppress(TaskError):  # a SQLite file may be yet to be made
-                table = await self._pool.rehearse(partial(self._catalog.table, write.table))
-            if not table:
-                return False
-            for row, reading in zip(write.rows, write.readings(), strict=True):
-                shape = Shape(table, list(row), write.key)
-                shape.statements([shape.as_meant(row, reading)])
-            return True
+                table = await self._pool.rehearse(partial(self._catalog.table, write.table), may_reuse=True)
+            if table:
+                check_rows(table, write)
+            return table is not None
 
-        return await self._catalog.trusting(check_rows, check_rows)
+        async with self._checking:
+            return await self._catalog.trusting(attempt, attempt)
 
     async def run(
         self, statements: Sequence[Statement], reading: JsonReading, *, read_only: bool = False

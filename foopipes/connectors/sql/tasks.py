@@ -59,7 +59,8 @@ class RunSql(Task, names="sql", default="statement"):
         statements = [self.statement] if isinstance(self.statement, Statement) else self.statement
         if not statements:  # `each` had no match
             return item
-        reading = JsonReading(source_rows(item.provenance, None), self.json_text)
+        fields = item.data if type(item.data) is dict else ()
+        reading = JsonReading(source_rows(item.provenance, None), fields, self.json_text)
         try:
             rows = await self.service.run(statements, reading, read_only=bool(run.hold_back))
         except ReadOnlyError:

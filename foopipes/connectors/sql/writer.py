@@ -30,8 +30,8 @@ class TableWrite(Struct, frozen=True):
 
     def readings(self) -> Iterator[JsonReading]:
         """One for each row."""
-        for number in range(len(self.rows)):
-            yield JsonReading(source_rows(self.provenance, self.rows, number), self.json_text)
+        for number, row in enumerate(self.rows):
+            yield JsonReading(source_rows(self.provenance, self.rows, number), row, self.json_text)
 
 
 class Shape:
@@ -61,9 +61,23 @@ class Shape:
         for column, each in zip(self.key, keys, strict=True):
             if None in each:
                 raise TaskError(f"the key's field {column.name!r} is empty")
+        if (
+            keys and "" in keys[0] and ("",) * len(keys) in zip(*keys, strict=True)
+        ):  # such rows would replace each other
+            raise TaskError(f"the key's field {self.key[0].name!r} is empty")
         converted = list(zip(*values, strict=True))
         starts = [0, *_repeats(list(zip(*(map(repr, each) for each in keys), strict=True))), len(rows)]
         return [Write(self.table, self.columns, self.key, converted[start:end]) for start, end in pairwise(starts)]
+
+
+def check_rows(table: Table, write: TableWrite) -> None:
+    """Refuses the first that does not fit the table, and says which it is."""
+    for number, (row, reading) in enumerate(zip(write.rows, write.readings(), strict=True), 1):
+        try:
+            shape = Shape(table, list(row), write.key)
+            shape.statements([shape.as_meant(row, reading)])
+        except TaskError as error:
+            raise TaskError(f"row {number} of the list: {error}") if len(write.rows) > 1 else error from None
 
 
 def _repeats(keys: Sequence[Hashable]) -> Iterator[int]:
@@ -105,9 +119,17 @@ class Writer:
             return await self._commit(batch)
         except TaskError as error:
             if len(batch) == 1:
-                return [error]
+                return [self._located(error, batch[0])]
         middle = len(batch) // 2
         return [*await self._write_halving(batch[:middle]), *await self._write_halving(batch[middle:])]
+
+    def _located(self, error: TaskError, write: TableWrite) -> TaskError:
+        try:
+            if len(write.rows) > 1 and (table := self._catalog.known(write.table)):
+                check_rows(table, write)
+        except TaskError as in_row:
+            return in_row
+        return error
 
     async def _commit(self, batch: list[TableWrite]) -> list[Exception | None]:
         writes = [write for shape, rows in await self._by_shape(batch) for write in shape.statements(rows)]

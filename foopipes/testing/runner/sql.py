@@ -25,7 +25,8 @@ class CannedSql(SqlService):
         if fitting and (error := (await self._world.answer(fitting)).error) is not None:
             raise TaskError(error)
         for row in write.rows:
-            if missing := [name for name in write.key if row.get(name) in (None, "")]:
+            blank = write.key if all(row.get(name) == "" for name in write.key) else ()
+            if missing := [name for name in write.key if row.get(name) is None] or blank:
                 raise TaskError(f"the key's field {missing[0]!r} is missing")
         for row in write.rows:
             self._world.note("rows", service=self.name, table=write.table, data=row)

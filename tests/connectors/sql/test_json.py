@@ -30,6 +30,8 @@ WRITES = {
     "reshaped": '{ select, id: "#{id}", v: "#{v}" }, { collect: all }, { insert: copy }',
     "looked up": '{ sql: "select 1 as one", into: found }, { select, id: "#{id}", v: "#{v}" }, { insert: copy }',
     "insert": '{ sql: "insert into copy values (#{id}, #{v})" }',
+    "insert … select": '{ sql: "insert into copy select #{id}, #{v} where not exists (select 1 from t)" }',
+    "renamed": '{ select, id: "#{id}", w: "#{v}" }, { sql: "insert into copy values (#{id}, #{w})" }',
     "update": '{ sql: ["insert into copy values (#{id}, null)", "update copy set v = #{v} where id = #{id}"] }',
 }
 writes = pytest.mark.parametrize("write", WRITES.values(), ids=WRITES)
@@ -85,11 +87,11 @@ async def test_random_values_survive_a_trip_through_another_kind_of_database(pg,
     assert stored(pg) == sources
 
 
-async def test_a_string_is_known_under_another_name(db):
-    create(db, "original", ['"[1,2]"', '"5"'])
+async def test_a_value_is_known_under_another_name(db):
+    create(db, "original", SOURCES)
     db.rows("create table copy (id integer, w json)")
     await db.flow('{ sql: "select * from original" }, { select, id: "#{id}", w: "#{v}" }, { insert: copy }', {})
-    assert stored(db, "(select id, w as v from copy) as renamed") == ['"[1,2]"', '"5"']
+    assert stored(db, "(select id, w as v from copy) as renamed") == SOURCES
 
 
 @writes
@@ -114,9 +116,10 @@ async def test_a_cell_with_a_broken_document_fails(lite):
 
 
 @pytest.mark.parametrize("step", ["insert: copy", 'sql: "insert into copy values (#{id}, #{v})"'])
-async def test_a_message_must_say_what_text_that_spells_a_document_means(db, step):
+async def test_a_message_must_say_what_doubtful_text_means(db, step):
     create(db, "copy")
-    assert "jsonText: parse" in (await db.flow(f"{{ {step} }}", {"id": 0, "v": "[1]"})).error
+    doubtful = await db.flow(f"{{ {step} }}", *({"id": 0, "v": text} for text in ("[1]", "", "5", '"a"', "{a")))
+    assert ["jsonText: parse" in letter.error.message for letter in doubtful.dead] == [True] * 5
     for first, option in ((1, "parse"), (4, "string")):
         bodies = [{"id": n, "v": text} for n, text in enumerate(["[1]", "", "5"], first)]
         await db.flow(f"{{ {step}, jsonText: {option} }}", *bodies)
@@ -158,10 +161,43 @@ def test_a_row_that_was_set_aside_is_replayed_as_it_was_read(lite, is_csv, befor
     assert stored(lite) == (list(CELLS.values()) if is_csv else SOURCES)
 
 
+@pytest.mark.parametrize("way", ["{ publish: rows }", '{ collect: all }, { select: "$[*]" }, { insert: copy }'])
+async def test_a_cell_whose_source_is_lost_is_never_stored_as_something_else(lite, way):
+    create(lite, "copy")
+    write_csv(lite.project, CELLS)
+    reader = f"{{ when: [{{ queue: in }}], continueOnError: true, do: [{{ readfile: in.csv, format: csv }}, {way}] }}"
+    writer = "{ when: [{ queue: rows }], to: [{ insert: copy }] }"
+    done = await lite.project.settle(f"{lite.head()}\npipelines: [{reader}, {writer}]", {})
+    assert (stored(lite), len(done.dead)) == (['"007"', '"dark"'], len(CELLS) - 2)
+
+
+def test_a_list_is_replayed_as_it_was_read_with_its_bad_row_taken_out(lite):
+    create(lite, "copy")
+    write_csv(lite.project, ["", "5", "{broken"])
+    steps = "from: [{ readfile: in.csv, format: csv }], do: [{ collect: 9 }, { insert: copy }], continueOnError: true"
+    lite.project.config(f"{lite.head()}\npipelines: [{{ when: [{{ queue: in }}], {steps} }}]")
+    lite.project.publish("in", {})
+    lite.project.run_until_idle(code=1)
+    [letter] = lite.project.dead()
+    lite.project.cli("dead", "replay", letter["id"], "--data", '[{"id": "0", "v": ""}, {"id": "1", "v": "5"}]')
+    lite.project.run_until_idle()
+    assert stored(lite) == [None, "5"]
+
+
+async def test_one_field_is_parsed_with_a_filter(lite):
+    create(lite, "copy")
+    bodies = [{"id": n, "v": text} for n, text in enumerate(['{"a": 19.90}', "", "{a"])]
+    done = await lite.flow('{ select, id: "#{id}", v: "#{v?|parsejson}" }, { insert: copy }', *bodies)
+    assert (lite.rows("select v from copy order by id"), "not valid JSON" in done.error) == (
+        ['{"a":19.90}', "None"],
+        True,
+    )
+
+
 def test_a_dry_run_reads_json_as_a_real_one_does_and_tells_of_a_missing_table(lite):
     create(lite, "copy")
     lite.project.config(f"{lite.head()}\npipelines: [{{ id: main, to: [{{ insert: copy }}, {{ insert: typo }}] }}]")
-    assert "spells JSON" in lite.project.cli("invoke", "main", '{"v": "[1]"}', "--dry-run", code=1).stderr
+    assert "two ways" in lite.project.cli("invoke", "main", '{"v": "[1]"}', "--dry-run", code=1).stderr
     said = lite.project.cli("invoke", "main", '{"v": [1]}', "--dry-run").stderr
     assert "typo in sql, where no such table was found" in said
     assert "copy in sql, where" not in said

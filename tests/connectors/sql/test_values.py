@@ -106,7 +106,8 @@ async def test_json(db):
         db,
         "json",
         {document: document, json.dumps(document): None, "true": "true"}
-        | {text: text for text in ('"text"', '"{a"', '""', '"5"', "null", "0.5", "9223372036854775807")}
+        | {text: text for text in ('"text"', '"007"', "null", "0.5", "9223372036854775807")}
+        | dict.fromkeys(('"{a"', '""', '"5"', '"null"'))
         | {long: None if db.kind == "sqlite" else long for long in ("0.30000000000000004", "12345678901234567891")},
     )
 
@@ -115,7 +116,8 @@ async def test_bytes(db):
     await check(
         db,
         "bytea" if AT[db.kind] == "timestamptz" else "blob",
-        {'{"base64":"AP8n"}': '{"base64":"AP8n"}', '"a"': '{"base64":"YQ=="}', '{"base64":"!"}': None},
+        {'{"base64":"AP8n"}': '{"base64":"AP8n"}', '"a"': '{"base64":"YQ=="}', '{"base64":"!"}': None}
+        | {json.dumps(cell): '{"base64":"AP8n"}' for cell in ("\\x00ff27", '{"base64":"AP8n"}')},
     )
 
 
@@ -136,7 +138,8 @@ UUID = '"a0eebc99-9c0b-4ef8-bb6d-6bb9bd380a11"'
         ("numeric", {'"NaN"': '"NaN"', "1e30": "1" + "0" * 30}),
         ("char(3)", {'"abc"': '"abc"', '"abcd"': None}),
         ("short", {'"abc"': '"abc"', '"abcd"': None}),
-        ("mood", {'"sad"': '"sad"', '"x"': None}),
+        ("blank", {'""': '""', '"x"': None}),
+        ("mood", {'""': "null", '"sad"': '"sad"', '"x"': None}),
         ("daterange", {'"[2024-01-01,)"': '"[\\"2024-01-01\\",)"'}),
         ("inet", {'"10.0.0.1"': '"10.0.0.1"'}),
         ("time", {'"10:30:00"': '"10:30:00"'}),
@@ -144,7 +147,7 @@ UUID = '"a0eebc99-9c0b-4ef8-bb6d-6bb9bd380a11"'
     ],
 )
 async def test_the_types_of_postgres(pg, sql_type, cases):
-    pg.rows("create domain short as varchar(3); create type mood as enum ('sad')")
+    pg.rows("create domain short as varchar(3); create type mood as enum ('sad'); create type blank as enum ('')")
     await check(pg, sql_type, cases)
 
 
@@ -154,7 +157,8 @@ async def test_the_types_of_postgres(pg, sql_type, cases):
         ("time", {'"-30:00:01"': '"-30:00:01"'}),
         ("bit(9)", {"257": "257"}),
         ("longtext", {'"[1]"': '"[1]"'}),
-        ("enum('a')", {'"a"': '"a"', '"b"': None}),
+        ("enum('a')", {'"a"': '"a"', '"b"': None, '""': "null"}),
+        ("enum('a', '')", {'""': '""'}),
         ("bigint unsigned", {"18446744073709551615": "18446744073709551615", "-1": None}),
     ],
 )
@@ -187,6 +191,8 @@ async def test_a_time_with_a_zone_is_right_as_a_parameter_and_stays_text_as_text
         "insert into v values ('a', 1, #{text})",
         "insert into v (n, price) values (1, #{fraction}), (#{fraction}, 1)",
         "update v set note = #{text}, price = #{text} where n = 0",
+        "insert into v (note, n) select (select 'a' from t), #{fraction} as n where not exists (select 1 from t)",
+        "insert into v select 'a', 1, #{text}",
         "insert into v (n) values (1) on conflict do update set price = #{text}",
         "insert into v (n) values (1) on duplicate key update price = #{text}",
     ],
@@ -194,6 +200,33 @@ async def test_a_time_with_a_zone_is_right_as_a_parameter_and_stays_text_as_text
 async def test_a_fraction_that_a_statement_would_round_fails(db, statement):
     db.rows("create table v (note text, n integer, price decimal(5, 2))")
     assert "cannot take" in (await db.query(statement, {"fraction": 5.7, "text": "1.005"})).error
+
+
+async def test_a_statement_stores_what_it_assigns_as_insert_does(db):
+    db.rows(f"create table v (n integer, ok boolean, at {AT[db.kind]}, note text)")
+    row = {"n": "", "ok": "yes", "at": "2024-01-02T10:00:00+01:00", "note": True}
+    await db.flow('{ insert: v }, { sql: "insert into v values (#{n}, #{ok}, #{at}, #{note})" }', row)
+    assert (db.rows("select count(*) from v"), len(db.rows("select distinct * from v"))) == (["2"], 1)
+
+
+async def test_an_error_names_the_row_of_a_list_and_the_binding(pg):
+    rows = [{"id": 1, "name": "a"}, {"id": "x", "name": "b"}]
+    assert "row 2 of the list: id cannot take 'x'" in (await pg.load("{ insert: t }", rows)).error
+    pg.project.path.joinpath(".foopipes").rename(pg.project.path / "earlier")
+    assert "#{n}, of the type int4, cannot" in (await pg.query("select * from t where id = #{n}", {"n": "x"})).error
+
+
+async def test_rows_with_an_empty_key_do_not_replace_each_other(lite):
+    lite.rows("create table v (a text, b text, primary key (a, b))")
+    done = await lite.load("{ upsert: v, key: [a, b] }", {"a": "", "b": "1"}, {"a": "", "b": ""})
+    assert (lite.rows("select * from v"), "'a' is empty" in done.error) == (["|1"], True)
+
+
+async def test_a_zero_date_is_explained(maria):
+    maria.rows("create table v (day date); set sql_mode = ''; insert into v values ('0000-00-00')")
+    assert "nullif(column, 0)" in (await maria.flow('{ sql: "select * from v" }, { insert: v }', {})).error
+    await maria.flow('{ sql: "select nullif(day, 0) as day from v" }, { insert: v }', {})
+    assert maria.rows("select count(*) from v where nullif(day, 0) <=> day") == ["1"]
 
 
 async def test_fractions_that_fit_their_places_are_written(db):
