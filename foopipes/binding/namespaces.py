@@ -6,6 +6,7 @@ from typing import Any
 
 from foopipes.binding.path import Path
 from foopipes.binding.scan import part_of
+from foopipes.core import clock
 from foopipes.core.arguments import Namespaces, Variable, Written
 from foopipes.core.errors import ArgumentError
 from foopipes.core.item import Item
@@ -85,6 +86,6 @@ def variable_root(variable: Variable, path: Path) -> ValueReader:
 
 
 def _run_root(_item: Item, run: RunContext) -> dict[str, Any]:
-    record = run.record
+    record, facts = run.record, run.facts
     reports = {f"{level}s": list(record.reports.get(level, ())) for level in ("warning", "failure")}
-    return {"failedItems": record.failed_items, **reports, **run.attributes}
+    return {"startedAt": clock.iso(facts.started_at), "failedItems": facts.failed_items, **reports, **run.attributes}

@@ -73,6 +73,14 @@ class Cursor(Struct, frozen=True, array_like=True):
     value: Any
 
 
+class RunFacts(Struct, frozen=True):
+    """What steps can read of their run. A `then` that is resumed reads those of the run that it follows."""
+
+    id: str
+    started_at: float
+    failed_items: int
+
+
 class Resume(Struct, frozen=True, omit_defaults=True):
     """Where a message goes on after a replay or a commit, when that is not the start of its pipeline."""
 
@@ -95,6 +103,7 @@ class Resume(Struct, frozen=True, omit_defaults=True):
     provenance: tuple[dict[str, ReadAs], ...] = ()
     dedupe_keys: tuple[DedupeKey, ...] = ()
     cursors: tuple[Cursor, ...] = ()
+    run: RunFacts | None = None
     empty: bool = False
     aborted: bool = False
 

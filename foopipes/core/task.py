@@ -12,7 +12,7 @@ from foopipes.core import clock
 from foopipes.core.documents import Address
 from foopipes.core.ids import stable_id
 from foopipes.core.item import MISSING, Item, Malformed, origin_digest
-from foopipes.core.message import Message
+from foopipes.core.message import Message, RunFacts
 from foopipes.core.queue import QueueService
 from foopipes.core.record import Level, RunRecord, StepInfo
 from foopipes.core.service import Component, Host
@@ -112,6 +112,12 @@ class RunContext(ABC):
         """What stands for a step's address in an id. It stays the same for an item that is replayed after an edit."""
         return address
 
+    @property
+    def facts(self) -> RunFacts:
+        if (resume := self.message.envelope.resume) and resume.run:
+            return resume.run
+        return RunFacts(self.record.id, self.record.started_at or clock.now(), self.record.failed_items)
+
     def metadata_value(self, item: Item, name: str) -> Any:
         """One name of the `metadata` namespace, or `MISSING`."""
         if name in item.metadata:
@@ -125,7 +131,7 @@ class RunContext(ABC):
             case "itemId":
                 return self.item_id(item)
             case "runId":
-                return self.record.id
+                return self.facts.id
             case "pipelineId":
                 return self.record.pipeline
             case "now":

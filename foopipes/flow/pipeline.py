@@ -4,7 +4,7 @@ import asyncio
 import logging
 from collections.abc import Awaitable, Collection, Mapping, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
 from msgspec.structs import replace
 
@@ -154,7 +154,7 @@ class CompiledPipeline:
                 timer.cancel()
         if failed:
             if stopped_in and whole_run:
-                resume = Resume(stopped_in, attributes=run.attributes, empty=run.empty, aborted=run.aborted)
+                resume = _resume_at(stopped_in, run)
             raise RunFailure(failed, resume)
         if abort:
             raise abort
@@ -201,7 +201,7 @@ class CompiledPipeline:
         if not run.scope and pending.has_changes:
             remaining = None
             if (self._then or self._finally) and not resumed:
-                remaining = Resume("then", attributes=run.attributes, empty=run.empty)
+                remaining = _resume_at("then", run)
             try:
                 await pending.commit(partial(run.surroundings.commit, run, remaining))
             except Exception as error:
@@ -288,6 +288,10 @@ async def _in_turn(waiting: Awaitable[None], stages: Sequence[Stage], item: Item
         if (rest := stage(item, run)) is not None:
             return await _in_turn(rest, stages[number + 1 :], item, run)
     return None
+
+
+def _resume_at(section: Literal["then", "finally", "end"], run: Run) -> Resume:
+    return Resume(section, attributes=run.attributes, run=run.facts, empty=run.empty, aborted=run.aborted)
 
 
 def _as_failure(raised: StepFailure | asyncio.CancelledError, item: Item, run: Run) -> StepFailure:

@@ -11,18 +11,18 @@ pipelines:
     from:
       - sql: >
           create table if not exists products
-          (id integer primary key, name text, price decimal(12, 2), seen_by varchar(32) not null)
+          (id integer primary key, name text, price decimal(12, 2), seen_at bigint not null)
       - httpget: products
         service: shop
         paginate: { cursor: next, param: after, items: products }
     do:
       - select: "products[*]"
-      - select: { id: "#{id}", name: "#{name}", price: "#{price}", seen_by: "#{metadata:runId}" }
+      - select: { id: "#{id}", name: "#{name}", price: "#{price}", seen_at: "#{metadata:now|epoch(ms)}" }
     to:
       - { upsert: products, key: [id] }
     then:
       # Only after every page has been written. An empty list is likelier a fault than the truth, and deletes nothing.
-      - sql: "delete from products where seen_by <> #{metadata:runId}"
+      - sql: "delete from products where seen_at < #{run:startedAt|epoch(ms)}"
         empty: false
         aborted: false
         if: not run.failed_items

@@ -25,6 +25,18 @@ Mirroring deletions:
     rows: [{ table: products, data: { $contains: { id: 1 } } }]
     statements: [{ statement: { $contains: delete } }]
 
+Nesting child rows:
+  given:
+    sql:
+      - { statement: from orders, rows: [{ id: 1 }, { id: 2 }] }
+      - { statement: from lines, rows: [{ sku: a }, { sku: b }] }
+      - { statement: from lines, rows: [] }
+  when: [{ topic: export }]
+  expect:
+    files:
+      - { file: orders.jsonl, data: { id: 1, lines: [{ sku: a }, { sku: b }] } }
+      - { file: orders.jsonl, data: { id: 2, lines: null } }
+
 Nested mapping:
   when:
     - topic: order

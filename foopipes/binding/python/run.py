@@ -63,7 +63,7 @@ class ScriptRun:
     @property
     def failed_items(self) -> int:
         catch_up()
-        return self._context.record.failed_items
+        return self._context.facts.failed_items
 
     @property
     def position(self) -> str | None:

@@ -12,6 +12,9 @@ from foopipes.connectors.sql.results import Rows
 
 _PARAMETER = re.compile(r"(?P<in>(?P<not>\bnot\s+)?\bin\s*(?:\(\s*\0\s*\)|\0))|\0", re.IGNORECASE)
 
+IDLE_SECONDS = 20
+"""The server ends a transaction that is idle for so long, or a frozen replica would keep its locks."""
+
 
 class ReadOnlyError(OutageError):
     """A write was refused: by a dry run's transaction, or by a server that is a standby for now."""

@@ -16,7 +16,16 @@ from asyncmy.cursors import SSCursor
 
 from foopipes.api import ArgumentError, FoopipesError, OutageError, Statement, TaskError, decode_json, optional_path
 from foopipes.connectors.sql.columns import Column, Kind, Table
-from foopipes.connectors.sql.connection import Connection, Database, ReadOnlyError, Transaction, Write, parts_of, plain
+from foopipes.connectors.sql.connection import (
+    IDLE_SECONDS,
+    Connection,
+    Database,
+    ReadOnlyError,
+    Transaction,
+    Write,
+    parts_of,
+    plain,
+)
 from foopipes.connectors.sql.results import Conversion, Rows, json_or_text, to_json_value
 
 # It would log each of the server's warnings, with the data in them.
@@ -27,6 +36,7 @@ _TLS_MODES = ("disabled", "preferred", "required", "verify_ca", "verify_identity
 # Without backslash escapes, the server would not find the quotes where the check of a statement did.
 _SESSION = """set time_zone = '+00:00', sql_mode = trim(both ',' from concat(
     replace(replace(@@sql_mode, 'NO_BACKSLASH_ESCAPES', ''), ',,', ','), ',STRICT_ALL_TABLES'))"""
+_LIMIT_IDLING = f" /*M!100300 , idle_transaction_timeout = {IDLE_SECONDS} */"  # only MariaDB has it, and reads this
 _KINDS: Mapping[str, Kind] = {
     **dict.fromkeys(("tinyint", "smallint", "mediumint", "int", "bigint", "year", "bit"), "integer"),
     **dict.fromkeys(("float", "double"), "float"),
@@ -112,7 +122,9 @@ class MySql(Database):
     async def _connect(self, tls: ssl.SSLContext | None) -> Connection:
         options: dict[str, Any] = {"charset": "utf8mb4", "autocommit": True, "client_flag": CLIENT.FOUND_ROWS}
         try:
-            connection = _MySql(await asyncmy.connect(**self._arguments, **options, ssl=tls, init_command=_SESSION))
+            connection = _MySql(
+                await asyncmy.connect(**self._arguments, **options, ssl=tls, init_command=_SESSION + _LIMIT_IDLING)
+            )
             [[connection.longest]] = await connection.select("select @@max_allowed_packet")
         except (OSError, asyncmy.errors.MySQLError) as error:
             raise OutageError(str(error.args[-1] if error.args else error)) from None

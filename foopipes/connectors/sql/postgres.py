@@ -18,6 +18,7 @@ import asyncpg
 from foopipes.api import FoopipesError, PostgresEndpoint, Statement, decode_json, dump_json, postgres_failure
 from foopipes.connectors.sql.columns import Column, Kind, Table
 from foopipes.connectors.sql.connection import (
+    IDLE_SECONDS,
     Connection,
     Database,
     Parameter,
@@ -47,6 +48,8 @@ _EPOCH = datetime(2000, 1, 1)
 _INFINITE = {2**63 - 1: "infinity", -(2**63): "-infinity"}
 _INFINITE_DAYS = {2**31 - 1: "infinity", -(2**31): "-infinity"}
 
+# For each transaction, since pgbouncer passes on no setting of a session.
+_LIMIT_IDLING = f"set local idle_in_transaction_session_timeout = '{IDLE_SECONDS}s'"
 _FIND_TABLE = "select coalesce(to_regclass($1), to_regclass($2))::text"
 # A cast to a domain, or to a type with its length, would cut a text short where an assignment refuses it.
 # An enum that has "" counts as text, so that this is not taken for null.
@@ -100,10 +103,14 @@ class _Postgres(Connection):
         count = (await self._connection.execute(sql, *map(_text, values))).rpartition(" ")[2]
         return int(count) if count.isdigit() else 0
 
+    async def begin(self) -> None:
+        await self._connection.execute(f"begin; {_LIMIT_IDLING}")
+
     async def run(self, transaction: Transaction, rows: Rows) -> None:
         statements, fitted, reading, read_only = transaction
         try:
             async with self._connection.transaction(readonly=read_only):
+                await self._connection.execute(_LIMIT_IDLING)
                 for statement in statements:
                     await self._run(await fitted(statement), rows, reading)
         except (asyncpg.ActiveSQLTransactionError, asyncpg.InvalidTransactionTerminationError) as error:

@@ -1,3 +1,4 @@
+import signal
 import sys
 
 import pytest
@@ -7,7 +8,7 @@ from foopipes.connectors.sql.writer import TableWrite
 from tests.support.link import Link
 from tests.support.mariadb import shared_mariadb
 from tests.support.postgres import shared_postgres
-from tests.support.waiting import eventually
+from tests.support.waiting import eventually, wait_until
 
 
 @pytest.fixture(params=["pg", "maria"])
@@ -40,6 +41,25 @@ async def test_a_deadlock_is_tried_again(server):
         f"{server.head()}\npipelines: [{{ when: [{{ queue: in }}], do: [{step}] }}]", [1, 2], [2, 1]
     )
     assert (done.dead, server.rows("select name from t")) == ([], ["xx", "xx"])
+
+
+@pytest.mark.slow
+def test_a_frozen_process_does_not_keep_its_locks_and_does_its_work_when_it_thaws(server):
+    is_postgres = server.kind == "postgres"
+    server.rows("insert into t (id, name) values (1, '')")
+    pause = "select pg_sleep(2)" if is_postgres else "select sleep(2)"
+    step = f"""{{ sql: ["update t set name = concat(name, 'a')", "{pause}"] }}"""
+    server.project.config(f"{server.head()}\npipelines: [{{ when: [{{ queue: in }}], do: [{step}] }}]")
+    daemon = server.project.start()
+    daemon.api("POST", "topics/in", b"{}")
+    running = "select query from pg_stat_activity" if is_postgres else "select info from information_schema.processlist"
+    wait_until(lambda: pause in server.rows(running))
+    daemon.process.send_signal(signal.SIGSTOP)
+    try:
+        server.rows("update t set name = concat(name, 'b')")
+    finally:
+        daemon.process.send_signal(signal.SIGCONT)
+    wait_until(lambda: server.rows("select name from t") == ["ba"])
 
 
 async def test_with_authorities_the_server_is_verified(server):

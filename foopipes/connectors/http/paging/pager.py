@@ -67,7 +67,8 @@ class Pager:
         if self._errors_are_data or not (errors := reported_errors(page)):
             return
         paths = [paginate.items] if paginate.items else paginate.paths
-        if any(match is not None for path in paths for match in find(page, path)) or (
+        absent = (None,) if self._number == 1 else NOTHING  # an error may come with an empty list
+        if any(match not in absent for path in paths for match in find(page, path)) or (
             paginate.link and self._pointer(page)
         ):
             self._errors_are_data = not paginate.body  # in GraphQL they never are
@@ -77,7 +78,12 @@ class Pager:
     def _refuse_notice(self, page: Answer) -> None:
         """One such as `{"message": "maintenance"}` has no items and no cursor, as a last page has."""
         data, items = page.item.data, self._paginate.items
-        if not (isinstance(data, dict) and data) or page.response.status >= 300 or (items and not items.singular):
+        if page.response.status >= 300 or (items and not items.singular):
+            return
+        was_promised = items and self._number > 1 and not self._paginate.counter
+        if data is None and page.response.status == 200 and was_promised:
+            raise TaskError(f"the server answered 200 with no body in place of page {self._number}", transient=True)
+        if not (isinstance(data, dict) and data):
             return
         if self._number == 1:
             is_page = any(find(page, path) for path in self._paginate.paths if reads_body(path) and path.keys)

@@ -109,6 +109,13 @@ async def test_pages_are_counted_until_one_is_empty(flow, web, items, last):
         ("cursor: c, param: c", [Reply({"c": 1}), Reply({"ok": False, "error": "expired"})], 1, "expired"),
         ("page: p, items: rows", [Reply({"rows": [1]}), Reply({"message": "maintenance"})], 1, "page 2: {"),
         ("cursor: c, param: c", [Reply({"rows": [1], "c": 1}), Reply({"message": "maintenance"})], 1, "maintenance"),
+        (
+            "cursor: c, param: c, items: rows",
+            [Reply({"rows": [1], "c": 1}), Reply({"rows": [], "error": "db"})],
+            1,
+            "db",
+        ),
+        ("page: p, items: rows", [Reply({"rows": [1]}), Reply({"rows": [], "errors": ["db"]})], 1, "db"),
         ("page: p, items: rwos", [Reply({"rows": [1]})], 0, "nothing at the path"),
         ("page: p, items: rows", [Reply(b'{"rows": [1]}')], 0, "set `format`"),
         ("next: next", [Reply({"next": {"href": "/2"}})], 1, "one text or number"),
@@ -120,6 +127,13 @@ async def test_paging_that_cannot_end_well_fails(flow, web, paginate, replies, p
     done = await flow(paged(paginate))
     assert said in done.error
     assert len(done.outputs) == pages
+
+
+async def test_a_page_with_no_body_where_a_cursor_led_is_asked_for_again(flow, web):
+    no_body = Reply(headers={"Content-Type": "application/json"})
+    web.on("/", Reply({"rows": [1], "c": 1}), no_body, Reply({"rows": [2]}))
+    done = await flow(paged("cursor: c, param: c, items: rows"))
+    assert [page["rows"] for page in done.outputs] == [[1], [2]]
 
 
 @pytest.mark.parametrize(
