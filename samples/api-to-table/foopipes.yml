@@ -19,7 +19,7 @@ pipelines:
       - select: "products[*]"
       - select: { id: "#{id}", name: "#{name}", price: "#{price}", seen_at: "#{metadata:now|epoch(ms)}" }
     to:
-      - { upsert: products, key: [id] }
+      - { upsert: products, key: [id], version: seen_at }
     then:
       # Only after every page has been written. An empty list is likelier a fault than the truth, and deletes nothing.
       - sql: "delete from products where seen_at < #{run:startedAt|epoch(ms)}"

@@ -34,8 +34,7 @@ Nesting child rows:
   when: [{ topic: export }]
   expect:
     files:
-      - { file: orders.jsonl, data: { id: 1, lines: [{ sku: a }, { sku: b }] } }
-      - { file: orders.jsonl, data: { id: 2, lines: null } }
+      - { file: orders.jsonl, lines: [{ id: 1, lines: [{ sku: a }, { sku: b }] }, { id: 2, lines: null }] }
 
 Nested mapping:
   when:

@@ -51,6 +51,25 @@ def test_runs_that_overlap_delete_no_live_row(pg, web):  # noqa: F811
     assert ids(pg) == [1, 2]
 
 
+def test_a_row_that_is_replayed_during_a_later_run_is_not_deleted_by_it(pg, web):  # noqa: F811
+    replayed = threading.Event()
+    install(pg, web, SAMPLE.replace("when: [hourly]", "when: [{ queue: go }]\n    continueOnError: true"))
+    pg.rows("create table products (id integer primary key check (id > 1), name text, price numeric, seen_at bigint)")
+    web.on("/products", page(1, 2))
+    pg.project.publish("go", {})
+    pg.project.run_until_idle(code=1)
+    pg.rows("alter table products drop constraint products_id_check")
+    web.on("/products", page(1, following=1), lambda request: replayed.wait(60) and page(2))
+    with ThreadPoolExecutor() as threads:
+        later = threads.submit(pg.project.cli, "invoke", "mirror", "--data-dir", "other")
+        wait_until(lambda: ids(pg) == [1, 2])
+        pg.project.cli("dead", "replay", "--all")
+        pg.project.run_until_idle()
+        replayed.set()
+        later.result()
+    assert ids(pg) == [1, 2]
+
+
 def test_a_deletion_that_is_replayed_after_a_later_run_deletes_no_live_row(pg, web):  # noqa: F811
     def mirror(*live, code=0):
         web.on("/products", page(*live))

@@ -15,12 +15,12 @@ _INSERT = re.compile(
     re.I,
 )
 _SIGN = re.compile(r"[(),]|\b(?:from|where|on|returning|union)\b|;|$", re.I)
-_LONE_PARAMETER = re.compile(r"\s*\0(?:\s+as\s+\w+)?\s*", re.I)
+_LONE_PARAMETER = re.compile(r"\s*(?:\0|(?:coalesce|ifnull)\s*\(\s*\0\s*,[^()]*\))(?:\s+as\s+\w+)?\s*", re.I)
 _NEXT_ROW = re.compile(r"\s*,\s*\(")
 _UPDATE = re.compile(rf"\s*update\s+{_TABLE}\s+set\b", re.I)
-_ASSIGNED = re.compile(
-    rf"(?:\bset\s|\bkey\s+update\s|,)\s*({_NAME})\s*=\s*\0(?=\s*(?:,|where\b|returning\b|;|$))", re.I
-)
+_END = r"\s*(?:,|where\b|returning\b|;|$)"
+_OR_ELSE = rf"(?:coalesce|ifnull)\s*\(\s*\0(?=\s*,[^()]*\){_END})"
+_ASSIGNED = re.compile(rf"(?:\bset\s|\bkey\s+update\s|,)\s*({_NAME})\s*=\s*(?:\0(?={_END})|{_OR_ELSE})", re.I)
 _FRACTION = re.compile(r"\s*[+-]?\d*\.\d+\s*")
 
 

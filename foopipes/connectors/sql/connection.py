@@ -35,6 +35,13 @@ class Write(NamedTuple):
     columns: Sequence[Column]
     key: Sequence[Column]
     rows: Sequence[Sequence[Any]]
+    version: Column | None = None
+    """A row that has a greater value there stays as it is."""
+
+    @property
+    def changed(self) -> list[Column]:
+        """The version comes last, since in MySQL each assignment sees those before it."""
+        return sorted((column for column in self.columns if column not in self.key), key=lambda c: c == self.version)
 
 
 class Transaction(NamedTuple):
@@ -94,10 +101,25 @@ class Connection(ABC):
         return all(column in write.columns for column in write.table.columns if column.is_required)
 
     def _on_conflict(self, write: Write) -> str:
-        changes = ", ".join(
-            f"{self._quote(c)} = excluded.{self._quote(c)}" for c in write.columns if c not in write.key
-        )
+        changes = self._changes(write, write.changed, lambda column: f"excluded.{self._quote(column)}")
         return f" on conflict ({self._names(write.key)}) do {f'update set {changes}' if changes else 'nothing'}"
+
+    def _changes(self, write: Write, columns: Sequence[Column], given: Callable[[Column], str]) -> str:
+        """`given` is asked for the new values in the order in which they stand in the SQL."""
+
+        def stored(column: Column) -> str:
+            return f"{write.table.sql_name}.{self._quote(column)}"
+
+        def value(column: Column) -> str:
+            if not (version := write.version):
+                return given(column)
+            is_stale = f"{stored(version)} > {given(version)}{self._collation(version)}"
+            return f"case when {is_stale} then {stored(column)} else {given(column)} end"
+
+        return ", ".join(f"{self._quote(column)} = {value(column)}" for column in columns)
+
+    def _collation(self, column: Column) -> str:
+        return ""
 
     async def _insert(self, write: Write, rows: Sequence[Sequence[Any]], ending: str = "") -> None:
         one_row = f"({', '.join(self._placeholder(0, column) for column in write.columns)})"
@@ -105,12 +127,15 @@ class Connection(ABC):
         await self.execute(start + ", ".join([one_row] * len(rows)) + ending, [value for row in rows for value in row])
 
     async def _update_or_insert(self, write: Write, row: Sequence[Any]) -> None:
-        values = dict(zip(write.columns, row, strict=True))
-        changed = [column for column in write.columns if column not in write.key] or write.key
-        places = [f"{self._quote(c)} = {self._placeholder(n, c)}" for n, c in enumerate((*changed, *write.key), 1)]
-        changes, conditions = ", ".join(places[: len(changed)]), " and ".join(places[len(changed) :])
-        sql = f"update {write.table.sql_name} set {changes} where {conditions}"
-        if not await self.execute(sql, [values[column] for column in (*changed, *write.key)]):
+        values, parameters = dict(zip(write.columns, row, strict=True)), list[Any]()
+
+        def given(column: Column) -> str:
+            parameters.append(values[column])
+            return self._placeholder(len(parameters), column)
+
+        changes = self._changes(write, write.changed or write.key, given)
+        conditions = " and ".join(f"{self._quote(column)} = {given(column)}" for column in write.key)
+        if not await self.execute(f"update {write.table.sql_name} set {changes} where {conditions}", parameters):
             await self._insert(write, [row])
 
     def _names(self, columns: Sequence[Column]) -> str:

@@ -1,11 +1,13 @@
 """MySQL and MariaDB, through asyncmy. Each session is strict and in UTC, whatever the server's own settings are."""
 
 import logging
+import math
 import re
 import ssl
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from datetime import timedelta
+from decimal import Decimal
 from pathlib import Path
 from typing import Any
 from urllib.parse import parse_qsl, unquote, urlsplit
@@ -71,6 +73,7 @@ _CONFLICTS = {1020, 1205, 1213}  # a row that changed meanwhile, a lock timeout,
 # A value that is out of range, cut short, or not valid for its type.
 _CHANGED_A_VALUE = {1264, 1265, 1292, 1366, 1411, 1525}
 _ZONED_TIME = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d(?::\d\d(?:\.\d+)?)?(?:Z|[+-]\d\d:?\d\d)")
+_MOST_DIGITS, _MOST_PLACES = 65, 38
 _LONGEST_TEXT = 2**32 - 1
 
 _OF_TABLE = "table_schema = coalesce(%s, database()) and table_name = %s"
@@ -152,7 +155,7 @@ class _MySql(Connection):
 
     async def _send(self, cursor: Any, sql: str, values: Sequence[Any]) -> Any:
         """`sql` has a NUL for each value. The driver escapes them, as the protocol has no parameters for a stream."""
-        text = cursor.mogrify(sql.replace("%", "%%").replace("\0", "%s"), tuple(values))
+        text = cursor.mogrify(sql.replace("%", "%%").replace("\0", "%s"), tuple(map(_sendable, values)))
         if len(text) > self.longest // 4 and len(text.encode(errors="surrogateescape")) >= self.longest:
             raise TaskError("the statement is longer than the server's max_allowed_packet")  # which would hang up
         return await cursor.execute(text)
@@ -189,8 +192,9 @@ class _MySql(Connection):
                 )
         if self._long_texts and self._is_mariadb:
             found = await self.select(_JSON_CHECKS, None)
-            checked = {column for table, column in found if table in sql}
-            rows.as_json |= dict.fromkeys(checked.intersection(self._long_texts), json_or_text)
+            checked = {column.casefold() for table, column in found if table in sql}
+            names = [name for name in self._long_texts if _column_named(name, statement.skeleton) in checked]
+            rows.as_json |= dict.fromkeys(names, json_or_text)
 
     def _filled(self, statement: Statement) -> tuple[str, list[Any], list[tuple[str, int]]]:
         """Also gives the times with a zone that are still sent as they are, each with its parameter's number."""
@@ -269,8 +273,8 @@ class _MySql(Connection):
         return super()._can_merge(write) and all(names & (write.table.generated - given) for names in others)
 
     def _on_conflict(self, write: Write) -> str:
-        changed = [column for column in write.columns if column not in write.key] or write.key
-        return " on duplicate key update " + ", ".join(f"{name} = values({name})" for name in map(self._quote, changed))
+        changes = self._changes(write, write.changed or write.key, lambda column: f"values({self._quote(column)})")
+        return f" on duplicate key update {changes}"
 
     def _placeholder(self, number: int, column: Column) -> str:
         return "\0"
@@ -290,6 +294,23 @@ class _MySql(Connection):
 
     def close(self) -> None:
         self._connection.close()
+
+
+def _column_named(name: str, sql: str) -> str:
+    """The one that a result's column was renamed from with `as`, which the driver does not tell; or else itself."""
+    renamed = re.search(rf"""(?:\b(\w+)|`([^`]+)`)\s+as\s+[`'"]?{re.escape(name)}(?!\w)""", sql, re.IGNORECASE)
+    return (renamed[1] or renamed[2] if renamed else name).casefold()
+
+
+def _sendable(value: Any) -> Any:
+    """A number written out in more digits than any `decimal` holds would be cut to fit one, even for a `double`."""
+    if type(value) is not Decimal:
+        return value
+    if value.adjusted() < _MOST_DIGITS and int(value.normalize().as_tuple().exponent) >= -_MOST_PLACES:
+        return value
+    if not 0 < abs(nearest := float(value)) < math.inf:
+        raise TaskError(f"the server has no number that holds {value.normalize()}")
+    return nearest
 
 
 def _kind(data_type: str, column_type: str) -> Kind:

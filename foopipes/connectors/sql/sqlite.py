@@ -164,6 +164,9 @@ class _Sqlite(Connection):
     def _placeholder(self, number: int, column: Column) -> str:
         return "?"
 
+    def _collation(self, column: Column) -> str:
+        return " collate as_time" if column.kind == "instant" else ""
+
     def failure(self, error: Exception) -> FoopipesError | None:
         if not isinstance(error, sqlite3.Error | OverflowError):
             return None
@@ -224,6 +227,8 @@ class _NumericJson(Column, frozen=True):
 
 
 def _storable(value: Any) -> Any:
+    if type(value) is int and not -(2**63) <= value < 2**63:
+        raise TaskError(f"SQLite has no integer that holds {value}; keep it as text, in a text column")
     if type(value) is not Decimal:
         return value
     if value == value.to_integral_value() and abs(value) < 2**63:

@@ -84,9 +84,9 @@ class _WriteRows(Task, default="table"):
     is_light = True
     one_output = True
 
-    def _write(self, item: Item, run: RunContext, key: Sequence[str]) -> Outputs:
+    def _write(self, item: Item, run: RunContext, key: Sequence[str] = (), version: str | None = None) -> Outputs:
         run.record.destination_address = f"{self.service.name}/{self.table}"
-        write = TableWrite(self.table, key, _rows_in(item.data), item.provenance, self.json_text)
+        write = TableWrite(self.table, key, _rows_in(item.data), item.provenance, self.json_text, version)
         return self._rehearse(write, item, run.hold_back) if run.hold_back else self.service.write(write)
 
     async def _rehearse(self, write: TableWrite, item: Item, hold_back: Callable[[Effect], None]) -> Item:
@@ -118,7 +118,7 @@ class Insert(_WriteRows, names="insert"):
     """
 
     def run(self, item: Item, run: RunContext) -> Outputs:
-        return self._write(item, run, ())
+        return self._write(item, run)
 
 
 class Upsert(_WriteRows, names="upsert"):
@@ -137,8 +137,10 @@ class Upsert(_WriteRows, names="upsert"):
 
     key: Sequence[Name]
     """The columns of the primary key, or of a unique index."""
+    version: Name | None = None
+    """A column of numbers or times. A row with a greater value there stays as it is, so a late write does no harm."""
 
     def run(self, item: Item, run: RunContext) -> Outputs:
         if not self.key:
             raise TaskError("`key` names no column")
-        return self._write(item, run, self.key)
+        return self._write(item, run, self.key, self.version)

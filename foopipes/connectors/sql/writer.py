@@ -17,6 +17,7 @@ from foopipes.connectors.sql.pool import Pool
 
 _MOST_ITEMS = 2000
 _CONFLICT_TRIES = 5
+_ORDERED = ("integer", "decimal", "float", "date", "instant")
 
 
 class TableWrite(Struct, frozen=True):
@@ -27,6 +28,7 @@ class TableWrite(Struct, frozen=True):
     rows: Sequence[dict[str, Any]]
     provenance: Provenance = ()
     json_text: JsonText | None = None
+    version: str | None = None
 
     def readings(self) -> Iterator[JsonReading]:
         """One for each row."""
@@ -37,7 +39,7 @@ class TableWrite(Struct, frozen=True):
 class Shape:
     """Where the fields of a row go."""
 
-    def __init__(self, table: Table, fields: Sequence[str], key: Sequence[str]) -> None:
+    def __init__(self, table: Table, fields: Sequence[str], key: Sequence[str], version: str | None) -> None:
         self.table = table
         self.columns = [table.column(field) for field in fields]
         self.key = [table.column(name) for name in key]
@@ -47,6 +49,11 @@ class Shape:
             raise TaskError(f"the key's field {missing[0]!r} is missing")
         if key and frozenset(column.name for column in self.key) not in table.unique:
             raise TaskError(f"the table {table.sql_name} has no primary key or unique index on just {', '.join(key)}")
+        self.version = table.column(version) if version else None
+        if self.version and self.version not in self.columns:
+            raise TaskError(f"the version's field {version!r} is missing")
+        if self.version and self.version.kind not in _ORDERED:
+            raise TaskError(f"the version's column {version!r} must be one of numbers, dates or timestamps")
         self._key_places = [self.columns.index(column) for column in self.key]
         self.json_fields = [field for field, column in zip(fields, self.columns, strict=True) if column.kind == "json"]
 
@@ -65,16 +72,19 @@ class Shape:
             keys and "" in keys[0] and ("",) * len(keys) in zip(*keys, strict=True)
         ):  # such rows would replace each other
             raise TaskError(f"the key's field {self.key[0].name!r} is empty")
+        if self.version and None in values[self.columns.index(self.version)]:
+            raise TaskError(f"the version's field {self.version.name!r} is empty")
         converted = list(zip(*values, strict=True))
         starts = [0, *_repeats(list(zip(*(map(repr, each) for each in keys), strict=True))), len(rows)]
-        return [Write(self.table, self.columns, self.key, converted[start:end]) for start, end in pairwise(starts)]
+        parts = (converted[start:end] for start, end in pairwise(starts))
+        return [Write(self.table, self.columns, self.key, part, self.version) for part in parts]
 
 
 def check_rows(table: Table, write: TableWrite) -> None:
     """Refuses the first that does not fit the table, and says which it is."""
     for number, (row, reading) in enumerate(zip(write.rows, write.readings(), strict=True), 1):
         try:
-            shape = Shape(table, list(row), write.key)
+            shape = Shape(table, list(row), write.key, write.version)
             shape.statements([shape.as_meant(row, reading)])
         except TaskError as error:
             raise TaskError(f"row {number} of the list: {error}") if len(write.rows) > 1 else error from None
@@ -145,14 +155,14 @@ class Writer:
     async def _by_shape(self, batch: list[TableWrite]) -> list[_AlikeRows]:
         """Rows for one table keep their order."""
         groups, latest, shapes = list[_AlikeRows](), dict[str, _AlikeRows](), dict[tuple[Any, ...], Shape]()
-        forms = [(write.table, write.key, tuple(row)) for write in batch for row in write.rows]
+        forms = [(write.table, write.key, write.version, tuple(row)) for write in batch for row in write.rows]
         rows = [row for write in batch for row in write.rows]
         readings, end = list[JsonReading](), 0
-        for (name, key, fields), alike in groupby(forms):
-            if not (shape := shapes.get(form := (name, tuple(key), fields))):
+        for (name, key, version, fields), alike in groupby(forms):
+            if not (shape := shapes.get(form := (name, tuple(key), version, fields))):
                 if not (table := await self._catalog.table(name)):
                     raise TaskError(f"there is no table {name!r}")
-                shape = shapes[form] = Shape(table, fields, key)
+                shape = shapes[form] = Shape(table, fields, key, version)
             if not (group := latest.get(shape.table.sql_name)) or group[0] is not shape:
                 group = latest[shape.table.sql_name] = shape, []
                 groups.append(group)

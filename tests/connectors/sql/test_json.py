@@ -32,6 +32,8 @@ WRITES = {
     "insert": '{ sql: "insert into copy values (#{id}, #{v})" }',
     "insert … select": '{ sql: "insert into copy select #{id}, #{v} where not exists (select 1 from t)" }',
     "renamed": '{ select, id: "#{id}", w: "#{v}" }, { sql: "insert into copy values (#{id}, #{w})" }',
+    "coalesce": '{ sql: ["insert into copy (id) values (#{id})", '
+    '"update copy set v = coalesce(#{v}, v) where id = #{id}"] }',
     "update": '{ sql: ["insert into copy values (#{id}, null)", "update copy set v = #{v} where id = #{id}"] }',
 }
 writes = pytest.mark.parametrize("write", WRITES.values(), ids=WRITES)
@@ -85,6 +87,12 @@ async def test_random_values_survive_a_trip_through_another_kind_of_database(pg,
     ):
         await pg.project.flow(steps, {}, head=head)
     assert stored(pg) == sources
+
+
+async def test_a_column_that_the_query_renames_is_json_if_it_was(db):
+    db.rows(f"create table two (v json, note {'longtext' if db.kind == 'mariadb' else 'text'})")
+    db.rows("insert into two values ('[1]', '[2]')")
+    assert (await db.query("select two.v AS note, note as v from two")).outputs == [{"note": [1], "v": "[2]"}]
 
 
 async def test_a_value_is_known_under_another_name(db):

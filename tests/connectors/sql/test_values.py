@@ -60,6 +60,12 @@ async def test_floats(db):
     await check(db, "real", {"0.1": "0.1", '"1e3"': "1000.0", "true": None})
 
 
+async def test_doubles_of_any_size(db):
+    numbers = [1e300, 1e-80, 1.2345678901234567e-60, 1.2345678901234567e-30, -5e-324, 1e64, 0.0]
+    *stored, too_large = await through(db, "double precision", *numbers, "1" + "0" * 400)
+    assert (list(map(float, stored)), too_large) == (numbers, None)
+
+
 async def test_booleans(db):
     await check(db, "boolean", {"true": "true", '"No"': "false", "0": "false", '"t"': "true", '"maybe"': None})
 
