@@ -66,6 +66,8 @@ def _parameters_in_rows(code: str, start: int) -> Iterator[tuple[int, int]]:
         depth += (sign[0] == "(") - (sign[0] == ")")
         ends_row = depth < 0 or (not depth and sign[0] not in (",", ")"))
         if ends_row or (sign[0] == "," and not depth):
+            if code[start : sign.start()].rstrip().endswith("*"):  # it stands for any number of columns
+                return
             if _LONE_PARAMETER.fullmatch(code, start, sign.start()):
                 yield number, code.index("\0", start)
             start, number = sign.end(), number + 1

@@ -215,10 +215,20 @@ async def test_a_statement_stores_what_it_assigns_as_insert_does(db):
     assert (db.rows("select count(*) from v"), len(db.rows("select distinct * from v"))) == (["2"], 1)
 
 
-async def test_an_error_names_the_row_of_a_list_and_the_binding(pg):
+async def test_a_parameter_after_a_star_is_not_taken_for_an_earlier_column(db):
+    db.rows("create table a (m integer, n integer)")
+    db.rows("create table v (m integer, n integer, note text)")
+    db.rows("insert into a values (1, 2)")
+    await db.query("insert into v select a.*, #{text} from a", {"text": "1.5"})
+    assert db.rows("select * from v") == ["1|2|1.5"]
+
+
+async def test_an_error_names_the_row_of_a_list(pg):
     rows = [{"id": 1, "name": "a"}, {"id": "x", "name": "b"}]
     assert "row 2 of the list: id cannot take 'x'" in (await pg.load("{ insert: t }", rows)).error
-    pg.project.path.joinpath(".foopipes").rename(pg.project.path / "earlier")
+
+
+async def test_an_error_names_the_binding(pg):
     assert "#{n}, of the type int4, cannot" in (await pg.query("select * from t where id = #{n}", {"n": "x"})).error
 
 
