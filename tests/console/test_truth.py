@@ -322,3 +322,14 @@ async def test_a_letter_from_one_replica_is_mended_in_the_console_of_another(con
     if kind == "postgres":
         await console.go("trace?q=7")
         await expect(page.locator(".tree > li")).to_contain_text(["failed", "was replayed", "completed"])
+
+
+async def test_a_list_that_is_scrolled_and_left_within_one_frame_keeps_its_place(console, page):
+    await console.open("dead-letters")
+    console.publish(*({"n": n} for n in range(60)))
+    await expect(page.locator("footer")).to_contain_text("of 60")
+    await expect(console.rows.last).not_to_be_in_viewport()
+    await console.rows.last.get_by_role("link").evaluate("link => { link.scrollIntoView(); link.click(); }")
+    await page.locator(".crumb").click()
+    await expect(page.locator("footer")).to_contain_text("of 60")
+    await expect(console.rows.last).to_be_in_viewport()

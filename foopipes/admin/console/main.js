@@ -6,7 +6,7 @@
 import { loadDaemon } from "./lib/daemon.js";
 import { h, render } from "./lib/dom.js";
 import { Poller } from "./lib/live.js";
-import { keepPlace } from "./lib/places.js";
+import { keepPlace, notePlace } from "./lib/places.js";
 import { currentRoute } from "./lib/route.js";
 import { takeTokenFromAddress, token } from "./lib/session.js";
 import { applyTheme } from "./lib/theme.js";
@@ -36,6 +36,7 @@ let session = null;
 let view = null;
 
 function draw() {
+  notePlace();
   if (session?.token !== token()) changeSession();
   if (!session.token) {
     document.title = "Sign in · Foopipes";
