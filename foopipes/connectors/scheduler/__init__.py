@@ -13,7 +13,7 @@ class Scheduler(Trigger, names="scheduler"):
 
     The last tick is remembered across restarts. Ticks that were missed, while the daemon was down or behind a slow
     run, become one. A failed tick is a dead letter; for an `interval` with no `catchUp`, only until the next tick.
-    Among replicas, one replica ticks and another takes over from it.
+    Among replicas, one ticks and another takes over from it.
 
     ```yaml
     services:

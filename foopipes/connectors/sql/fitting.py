@@ -14,25 +14,24 @@ async def fit(
 
     It asks on the statement's own connection, which knows the tables that its transaction has made.
     """
-    if not (assigned := assignments(statement.skeleton, dialect)):
+    tells_types, assigned = dialect == "postgres", assignments(statement.skeleton, dialect)
+    if tells_types:
+        assigned = tuple(each for each in assigned if is_fraction(statement.values[each.parameter]))
+    if not assigned:
         return statement
-    tells_types = dialect == "postgres"
 
     async def attempt() -> Statement:
+        table = await catalog.table(assigned[0].table, connection)  # a statement writes to one
         values = list(statement.values)
         for assignment in assigned:
-            value = values[number := assignment.parameter]
-            if tells_types and not is_fraction(value):
-                continue
-            column = assignment.column_in(await catalog.table(assignment.table, connection))
+            number, column = assignment.parameter, assignment.column_in(table)
             if not column or column.kind == "other":
                 continue
             if not tells_types:
-                values[number] = column.convert(
-                    reading.parameter(statement, number) if column.kind == "json" else value
-                )
+                meant = reading.parameter(statement, number) if column.kind == "json" else values[number]
+                values[number] = column.convert(meant)
             elif column.kind in ("integer", "decimal"):
-                column.convert(value)
+                column.convert(values[number])
         return statement._replace(values=tuple(values))
 
     return await catalog.trusting(attempt, attempt)

@@ -220,14 +220,18 @@ class _NumericJson(Column, frozen=True):
     """SQLite knows no type `json`, and so stores a document that is one number as a number of its own."""
 
     def convert(self, value: Any) -> Any:
-        is_rounded = isinstance(value, float) or (type(value) is int and not -(2**63) <= value < 2**63)
+        is_rounded = isinstance(value, float) or _is_too_long_an_integer(value)
         if is_rounded and Decimal(f"{(exact := to_decimal(value)):.15g}") != exact:
             raise TaskError(f"{self.name} cannot take the number {exact}, which SQLite would round; make that a text")
         return super().convert(value)
 
 
+def _is_too_long_an_integer(value: Any) -> bool:
+    return type(value) is int and not -(2**63) <= value < 2**63
+
+
 def _storable(value: Any) -> Any:
-    if type(value) is int and not -(2**63) <= value < 2**63:
+    if _is_too_long_an_integer(value):
         raise TaskError(f"SQLite has no integer that holds {value}; keep it as text, in a text column")
     if type(value) is not Decimal:
         return value

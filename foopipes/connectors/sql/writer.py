@@ -65,19 +65,22 @@ class Shape:
         given = zip(*map(dict.values, rows), strict=True)
         values = [column.convert_all(each) for column, each in zip(self.columns, given, strict=True)]
         keys = [values[place] for place in self._key_places]
-        for column, each in zip(self.key, keys, strict=True):
-            if None in each:
-                raise TaskError(f"the key's field {column.name!r} is empty")
-        if (
-            keys and "" in keys[0] and ("",) * len(keys) in zip(*keys, strict=True)
-        ):  # such rows would replace each other
-            raise TaskError(f"the key's field {self.key[0].name!r} is empty")
-        if self.version and None in values[self.columns.index(self.version)]:
-            raise TaskError(f"the version's field {self.version.name!r} is empty")
+        self._refuse_empty(keys, values)
         converted = list(zip(*values, strict=True))
         starts = [0, *_repeats(list(zip(*(map(repr, each) for each in keys), strict=True))), len(rows)]
         parts = (converted[start:end] for start, end in pairwise(starts))
         return [Write(self.table, self.columns, self.key, part, self.version) for part in parts]
+
+    def _refuse_empty(self, keys: Sequence[Sequence[Any]], values: Sequence[Sequence[Any]]) -> None:
+        """Both hold a list for each column."""
+        for column, each in zip(self.key, keys, strict=True):
+            if None in each:
+                raise TaskError(f"the key's field {column.name!r} is empty")
+        # Part of a key may be empty text, but rows in which all of it is would replace each other.
+        if keys and "" in keys[0] and ("",) * len(keys) in zip(*keys, strict=True):
+            raise TaskError(f"the key's field {self.key[0].name!r} is empty")
+        if self.version and None in values[self.columns.index(self.version)]:
+            raise TaskError(f"the version's field {self.version.name!r} is empty")
 
 
 def check_rows(table: Table, write: TableWrite) -> None:
